@@ -1,0 +1,1 @@
+"""A compiler from softmax attention to CKKS homomorphic encryption."""

@@ -1,0 +1,1 @@
+"""Polynomial fits and inverse iterations, on numpy alone."""

@@ -1,0 +1,1 @@
+"""Writers of compiled programs. They decide nothing."""

@@ -1,0 +1,1 @@
+"""The graphs, their two op sets, layouts and the compiled form."""

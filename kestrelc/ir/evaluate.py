@@ -1,0 +1,69 @@
+"""Evaluates a tensor graph in float64, at any stage of compilation."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from kestrelc.ir.tensor import Array, Tensor, compute
+from kestrelc.ir.tensor_graph import SINKS, TensorGraph, Value
+
+
+def value_of(node: Value, operands: list[Tensor]) -> Tensor:
+    axes = node.info.axes
+    if node.op == "const":
+        constant: Tensor = node["value"]
+        return constant
+    if node.op in SINKS or node.op == "encrypt":
+        return operands[0]
+    if node.op == "softmax":
+        score, live = (operand.over(axes) for operand in operands)
+        return Tensor(axes, _softmax(score, live, axes.index(node["axis"])))
+    with np.errstate(all="ignore"):
+        if node.op == "power":
+            return Tensor.of(axes, operands[0].array ** node["exponent"])
+        if node.op in ("poly", "inverse"):
+            return Tensor.of(axes, node["fit"].on_unit(operands[0].array))
+    return compute(node.op, operands, node.attrs)
+
+
+def _softmax(score: Array, live: Array, position: int) -> Array:
+    masked = np.where(live, score, -np.inf)
+    top = masked.max(position, keepdims=True)
+    weights = np.exp(masked - np.where(np.isfinite(top), top, 0))
+    normalised: Array = weights / np.maximum(weights.sum(position, keepdims=True), 1)
+    return normalised
+
+
+def trace(
+    graph: TensorGraph, arrays: Mapping[str, Array], nudges: Mapping[Value, Array] | None = None
+) -> Iterator[tuple[Value, list[Tensor], Tensor]]:
+    """Each node with its operands and value, holding only what is still to be read.
+
+    `nudges` are added to the values of their nodes.
+    """
+    last_user = {arg: node for node in graph for arg in node.args}
+    values: dict[Value, Tensor] = {}
+    for node in graph:
+        operands = [values[arg] for arg in node.args]
+        if node.op in ("input", "public"):
+            value = Tensor.from_outside(arrays[node["name"]], node["dims"], graph.sizes)
+        else:
+            value = value_of(node, operands)
+        if nudges and node in nudges:
+            value = Tensor(value.axes, value.array + nudges[node])
+        values[node] = value
+        for arg in set(node.args):
+            if last_user[arg] is node:
+                del values[arg]
+        yield node, operands, value
+
+
+def evaluate(
+    graph: TensorGraph, arrays: Mapping[str, Array], nudges: Mapping[Value, Array] | None = None
+) -> dict[str, Array]:
+    """The outputs, by name and in their outside shapes."""
+    return {
+        node["name"]: value.to_outside(node["dims"], graph.sizes)
+        for node, _, value in trace(graph, arrays, nudges)
+        if node.op == "output"
+    }

@@ -1,0 +1,1 @@
+"""Each pass is a function from a graph to a new graph."""

@@ -1,0 +1,1 @@
+"""Engines, the client, the server and their files."""
