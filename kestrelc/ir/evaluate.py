@@ -1,6 +1,7 @@
 """Evaluates a tensor graph in float64, at any stage of compilation."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -67,3 +68,26 @@ def evaluate(
         for node, _, value in trace(graph, arrays, nudges)
         if node.op == "output"
     }
+
+
+def error_by_source(
+    fitted: TensorGraph, arrays: Mapping[str, Array], decrypted: Mapping[str, Array]
+) -> dict[str, float]:
+    """How far each kind of approximation, alone, moves the outputs, and how far noise does."""
+
+    def keeping(source: str | None) -> dict[str, Array]:
+        def rule(graph: TensorGraph, node: Value, args: list[Value]) -> Value | None:
+            if "fit" not in node.attrs or node["fit"].source == source:
+                return None
+            return graph.apply(node.op, *args, fit=replace(node["fit"], exact=True))
+
+        return evaluate(fitted.rewrite(rule), arrays)
+
+    exact = keeping(None)
+    sources = dict.fromkeys(node["fit"].source for node in fitted.find("poly", "inverse"))
+    errors = {source: largest_difference(keeping(source), exact) for source in sources}
+    return errors | {"noise": largest_difference(decrypted, evaluate(fitted, arrays))}
+
+
+def largest_difference(a: Mapping[str, Array], b: Mapping[str, Array]) -> float:
+    return float(np.max([np.abs(a[name] - b[name]).max() for name in a]))

@@ -1,0 +1,105 @@
+"""Polynomials that stand in for functions on an interval.
+
+Outside its interval a fit grows like a Chebyshev polynomial, and nothing in its value says so.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from kestrelc.approx.minimax import Array, Function, grid, minimax
+
+MAX_DEGREE = 511
+
+
+@dataclass(frozen=True)
+class Fit:
+    """p(x) ** 2 ** squarings stands in for the function on [lo, hi]."""
+
+    function: str  # "exp", "tanh" or "power"
+    lo: float
+    hi: float
+    exponent: float = 1.0
+    squarings: int = 0
+    # Of p, in the Chebyshev basis of [lo, hi], lowest degree first.
+    chebyshev: tuple[float, ...] = ()
+    # Relative for exp in a softmax and for negative powers, and absolute otherwise.
+    error: float = 0.0
+    # Evaluate the function itself, to measure what the other approximations do.
+    exact: bool = False
+
+    @property
+    def source(self) -> str:
+        names = {-1.0: "inverse", -0.5: "rsqrt", 0.5: "sqrt"}
+        return names.get(self.exponent, self.function)
+
+    @property
+    def degree(self) -> int:
+        return len(self.chebyshev) - 1
+
+    @property
+    def depth(self) -> int:
+        return max(1, self.degree.bit_length()) + self.squarings
+
+    def true(self, x: Array) -> Array:
+        values: Array = x**self.exponent if self.function == "power" else getattr(np, self.function)(x)
+        return values
+
+    def from_unit(self, y: Array) -> Array:
+        """Ciphertexts hold x mapped to y in [-2, 2], where doubling an angle is y * y - 2."""
+        return (self.lo + self.hi) / 2 + y * (self.hi - self.lo) / 4
+
+    def on_unit(self, y: Array) -> Array:
+        if self.exact:
+            return self.true(self.from_unit(y))
+        values: Array = chebyshev.chebval(y / 2, self.chebyshev) ** 2**self.squarings
+        return values
+
+
+def fit_function(blank: Fit, degree: int) -> Fit:
+    def target(u: Array) -> Array:
+        return blank.true(blank.from_unit(2 * u))
+
+    allowed: Function = target if blank.exponent < 0 else np.ones_like
+    coefficients, error = minimax(target, allowed, degree)
+    return replace(blank, chebyshev=tuple(coefficients.tolist()), error=error)
+
+
+@lru_cache(maxsize=4096)
+def fit_exp(lo: float, hi: float, floor: float, goal: float, squarings: int, degree: int) -> Fit:
+    """exp with its error relative to max(exp(x), floor): tiny terms need only absolute accuracy.
+
+    Squaring shrinks the error of small values most, by how much depends on `goal`, the error
+    that the fit is meant to reach.
+    """
+    blank, root = Fit("exp", lo, hi, squarings=squarings), 0.5**squarings
+
+    def target(u: Array) -> Array:
+        values: Array = np.exp(blank.from_unit(2 * u) * root)
+        return values
+
+    def allowed(u: Array) -> Array:
+        x = blank.from_unit(2 * u)
+        slack: Array = (np.exp(x) + goal * np.maximum(np.exp(x), floor)) ** root - target(u)
+        return slack
+
+    fit = replace(blank, chebyshev=tuple(minimax(target, allowed, degree)[0].tolist()))
+    y = 2 * grid(4 * degree)
+    true = np.exp(fit.from_unit(y))
+    with np.errstate(over="ignore"):
+        error = (np.abs(fit.on_unit(y) - true) / np.maximum(true, floor)).max()
+    return replace(fit, error=1.01 * float(error))
+
+
+def within(goal: float, levels: int, make: Callable[[int], Fit]) -> Fit | None:
+    """The fit of lowest degree that meets `goal`, among those whose polynomial takes `levels`."""
+    failing, best = (1 << levels - 1) - 1, make((1 << levels) - 1)
+    if best.error > goal:
+        return None
+    while best.degree - failing > 1 + best.degree // 16:
+        trial = make((failing + best.degree) // 2)
+        failing, best = (failing, trial) if trial.error <= goal else (trial.degree, best)
+    return best

@@ -1,0 +1,112 @@
+"""What a client knows of a compiled program. None of it holds weights.
+
+A ciphertext's level is the number of rescales that it can still take: its primes, less one.
+"""
+
+from dataclasses import dataclass, field
+
+from kestrelc.ir.placement import Placement
+from kestrelc.ir.tensor import Axes, Dims
+
+
+@dataclass(frozen=True)
+class Bootstrapping:
+    # Levels spent on each of the two transforms between coefficients and slots.
+    transform_levels: int
+    iterations: int
+    # Bits of precision that one iteration is trusted to give.
+    precision: int
+
+
+@dataclass(frozen=True)
+class Parameters:
+    ring_dim: int
+    slots: int
+    levels: int
+    scale_bits: int
+    first_bits: int
+    # How many groups the primes form in a key switch, and the 60-bit primes that it adds.
+    digits: int
+    special_primes: int
+    # A rescale at level l divides by primes[l]. Empty with bootstrapping, where OpenFHE keeps
+    # its own primes so close to the scale that the difference counts as noise.
+    primes: tuple[int, ...]
+    # 128, or 0 for a ring that `--insecure` allowed.
+    security_bits: int
+    bootstrapping: Bootstrapping | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One cleartext value that the client works out. `args` index earlier steps."""
+
+    op: str
+    args: tuple[int, ...] = ()
+    attrs: dict[str, str | Axes] = field(default_factory=dict)
+    # For a constant: its axes, and its values in row-major order.
+    axes: Axes = ()
+    values: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Packing:
+    """One vector of a request: a step's value, laid out and multiplied by `gain`."""
+
+    step: int
+    placement: Placement
+    gain: float = 1.0
+    level: int = 0
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Part of a value: one reply, multiplied by `gain`."""
+
+    reply: int
+    placement: Placement
+    gain: float
+
+
+@dataclass(frozen=True)
+class Check:
+    """An assumption of the plan, on a step of the client's or on witnesses in the reply."""
+
+    what: str
+    lo: float
+    hi: float
+    advice: str
+    step: int | None = None
+    witnesses: tuple[Reading, ...] = ()
+    # What each axis is, where that is known: "head", "row" or "key".
+    roles: dict[str, str] = field(default_factory=dict)
+    # Messages speak of value * unit + origin, which is what the user would recognise.
+    unit: float = 1.0
+    origin: float = 0.0
+
+
+@dataclass(frozen=True)
+class Output:
+    dims: Dims
+    readings: tuple[Reading, ...]
+
+
+@dataclass(frozen=True)
+class ClientSpec:
+    # A digest of the whole compiled program. Keys and ciphertexts carry it.
+    program_id: str
+    engines: tuple[str, ...]
+    parameters: Parameters
+    rotations: tuple[int, ...]
+    conjugates: bool
+    sizes: dict[str, int]
+    inputs: dict[str, Dims]
+    steps: tuple[Step, ...]
+    uploads: tuple[Packing, ...]
+    public_vectors: tuple[Packing, ...]
+    reply_levels: tuple[int, ...]
+    # In the order of evaluation, so the first to fail is the cause.
+    checks: tuple[Check, ...]
+    outputs: dict[str, Output]
+    tolerance: float
+    # Outputs are rounded to multiples of this, which hides the low bits of the noise.
+    rounding: float

@@ -1,0 +1,33 @@
+"""What a user may ask of a compilation."""
+
+import math
+from dataclasses import dataclass
+
+from kestrelc.approx.fit import MAX_DEGREE
+from kestrelc.errors import CompileError
+
+
+@dataclass(frozen=True)
+class Options:
+    tolerance: float = 1e-3
+    margin: float = 0.15
+    exp_degree: int | None = None
+    recip_degree: int | None = None
+    max_levels: int | None = None
+    # Bytes, for the server: keys, live ciphertexts and encoded constants.
+    max_memory: int = 12 << 30
+    # Ciphertexts in a request. By default it follows the size of the inputs.
+    max_upload: int | None = None
+    guard: bool = True
+    insecure: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 < self.tolerance < math.inf:
+            raise CompileError(f"the tolerance must be a positive number, not {self.tolerance}")
+        if not 0 <= self.margin <= 10:
+            raise CompileError(f"the margin must be between 0 and 10, not {self.margin}")
+        for name in ("exp_degree", "recip_degree", "max_levels", "max_memory", "max_upload"):
+            value, most = getattr(self, name), MAX_DEGREE if "degree" in name else math.inf
+            if value is not None and not (1 <= value <= most and value == int(value)):
+                limit = f"from 1 to {most}" if "degree" in name else "above 0"
+                raise CompileError(f"{name} must be a whole number {limit}, not {value}")

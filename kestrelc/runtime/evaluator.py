@@ -1,0 +1,175 @@
+"""The server's side: the operations that a compiled program calls, on any engine."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kestrelc.errors import KestrelError
+from kestrelc.ir.placement import Vector
+from kestrelc.ir.spec import ClientSpec
+from kestrelc.ir.tensor import Array
+from kestrelc.runtime.client import Request
+from kestrelc.runtime.engines.protocol import Engine, Plaintext, refreshed_level
+
+PlainKey = tuple[float, int | None, int | None, int, int]
+
+
+@dataclass(frozen=True)
+class Handle:
+    """A ciphertext, with the level and scale degree that it must have."""
+
+    raw: Any
+    level: int
+    degree: int
+
+
+class Evaluator:
+    """Runs `program`, a function that calls the methods below, on one request after another.
+
+    Constants are encoded once, up to `cache_bytes` of them, and the rest when they are needed.
+    """
+
+    def __init__(
+        self,
+        spec: ClientSpec,
+        engine: Engine,
+        program: Callable[["Evaluator"], None],
+        vectors: Sequence[Vector],
+        cache_bytes: int,
+    ) -> None:
+        self.spec, self.engine, self._program, self._vectors = spec, engine, program, vectors
+        self._cache: dict[PlainKey, Plaintext] = {}
+        self._room = cache_bytes
+        self._reply: dict[int, Any] = {}
+        # With no request, the program only shows which constants it needs, and at which levels.
+        self._request: Request | None = None
+        program(self)
+
+    @property
+    def running(self) -> bool:
+        return self._request is not None
+
+    def evaluate(self, request: Request) -> list[Any]:
+        """The reply's ciphertexts."""
+        self._request = request
+        try:
+            self._program(self)
+            return [self._reply[index] for index in range(len(self.spec.reply_levels))]
+        finally:
+            self._request, self._reply = None, {}
+
+    def _call(self, op: str, level: int, degree: int, *operands: Any) -> Handle:
+        if self._request is None:
+            return Handle(None, level, degree)
+        raw = getattr(self.engine, op)(*(x.raw if isinstance(x, Handle) else x for x in operands))
+        return self._checked(op, Handle(raw, level, degree))
+
+    def _checked(self, op: str, x: Handle) -> Handle:
+        if (found := self.engine.state(x.raw)) != (x.level, x.degree):
+            raise KestrelError(
+                f"{op} left a ciphertext at (level, degree) {found} on {self.engine.name},"
+                f" and the plan has {(x.level, x.degree)}"
+            )
+        return x
+
+    def _like(self, op: str, x: Handle, *others: Any) -> Handle:
+        return self._call(op, x.level, x.degree, x, *others)
+
+    def _encoded(self, key: PlainKey) -> Plaintext:
+        factor, vector, public, level, degree = key
+        if key in self._cache:
+            return self._cache[key]
+        size = 8 * self.spec.parameters.ring_dim * (level + 2)
+        keep = public is None and size <= self._room
+        if self._request is None and not keep:
+            return None
+        values = np.array([factor])
+        if vector is not None:
+            values = values * self._vectors[vector].period()
+        if public is not None and self._request:
+            values = np.resize(values, self.spec.parameters.slots)
+            values = values * self._request.public_vectors[public]
+        plain = self.engine.encode(values, level, degree)
+        if keep:
+            self._cache[key] = plain
+            self._room -= size
+        return plain
+
+    def load(self, index: int) -> Handle:
+        level = self.spec.uploads[index].level
+        if self._request is None:
+            return Handle(None, level, 1)
+        return self._checked("load", Handle(self._request.ciphertexts[index], level, 1))
+
+    def store(self, x: Handle, index: int) -> None:
+        self._reply[index] = x.raw
+
+    def add(self, x: Handle, y: Handle) -> Handle:
+        return self._like("add", x, y)
+
+    def accumulate(self, x: Handle, y: Handle) -> Handle:
+        """x + y. It uses up x."""
+        return self._like("accumulate", x, y)
+
+    def sub(self, x: Handle, y: Handle) -> Handle:
+        return self._like("sub", x, y)
+
+    def negate(self, x: Handle) -> Handle:
+        return self._like("negate", x)
+
+    def mul(self, x: Handle, y: Handle) -> Handle:
+        return self._call("mul", x.level, x.degree + y.degree, x, y)
+
+    def add_plain(
+        self, x: Handle, factor: float, vector: int | None = None, public: int | None = None
+    ) -> Handle:
+        # Always as a vector: OpenFHE's releases disagree on how to scale a number that is added.
+        plain = self._encoded((factor, vector, public, x.level, x.degree))
+        return self._like("add_plain", x, plain)
+
+    def mul_plain(
+        self, x: Handle, factor: float, vector: int | None = None, public: int | None = None
+    ) -> Handle:
+        if vector is None and public is None:
+            plain = self.engine.encode(float(factor), x.level, 1)
+        else:
+            plain = self._encoded((factor, vector, public, x.level, 1))
+        return self._call("mul_plain", x.level, x.degree + 1, x, plain)
+
+    def times_i(self, x: Handle) -> Handle:
+        return self._like("times_i", x)
+
+    def relinearize(self, x: Handle) -> Handle:
+        return self._like("relinearize", x)
+
+    def rescale(self, x: Handle) -> Handle:
+        return self._call("rescale", x.level - 1, x.degree - 1, x)
+
+    def drop(self, x: Handle, level: int) -> Handle:
+        return self._call("drop", level, x.degree, x, level)
+
+    def rotate(self, x: Handle, step: int) -> Handle:
+        return self._like("rotate", x, step)
+
+    def hoist(self, x: Handle) -> Handle:
+        """Not a ciphertext: only `rotate_hoisted` reads it."""
+        return Handle(self._request and self.engine.hoist(x.raw), x.level, x.degree)
+
+    def rotate_hoisted(self, x: Handle, hoisted: Handle, step: int) -> Handle:
+        return self._like("rotate_hoisted", x, hoisted, step)
+
+    def sum_rotations(self, x: Handle, stride: int, first: int, count: int) -> Handle:
+        """The sum of x rotated by k * stride, for `count` values of k from `first`. One is 0."""
+        return self._like("add_rotations", x, rotation_steps(stride, first, count))
+
+    def conjugate(self, x: Handle) -> Handle:
+        return self._like("conjugate", x)
+
+    def bootstrap(self, x: Handle, shrink: int, grow: int) -> Handle:
+        return self._call("bootstrap", refreshed_level(self.spec.parameters), 1, x, shrink, grow)
+
+
+def rotation_steps(stride: int, first: int, count: int) -> list[int]:
+    return [k * stride for k in range(first, first + count) if k]
