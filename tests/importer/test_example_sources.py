@@ -1,0 +1,68 @@
+"""The examples in float64: their data fits them, their promises hold and their biases are right."""
+
+import runpy
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from kestrelc.frontend import parse_file
+from kestrelc.ir.evaluate import evaluate, trace
+from kestrelc.ir.tensor import outside_shape
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+SOURCES = sorted(EXAMPLES.glob("*.kdsl"))
+CALIBRATED = [path.stem for path in SOURCES if "make_data.py" in path.read_text()]
+PROMISED = [path.stem for path in SOURCES if path.stem not in CALIBRATED]
+
+
+@pytest.fixture(scope="module")
+def examples(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("copy") / "examples"
+    shutil.copytree(EXAMPLES, folder, ignore=shutil.ignore_patterns("data"))
+    runpy.run_path(str(folder / "make_data.py"))["make_data"](folder)
+    return folder
+
+
+def first_sample(examples, name):
+    samples = np.load(examples / "data" / f"{name}.held_out.npz")
+    return {key: array[0] for key, array in samples.items()}
+
+
+@pytest.mark.parametrize("name", CALIBRATED)
+def test_generated_data_gives_scores_of_a_few_units(name, examples):
+    steps = trace(parse_file(examples / f"{name}.kdsl"), first_sample(examples, name))
+    (score,) = (value.array for node, _, value in steps if node.info.name == "score")
+    assert 1 < np.abs(score).max() < 8
+
+
+@pytest.mark.parametrize("name", PROMISED)
+def test_drawn_inputs_keep_every_promise(name):
+    graph = parse_file(EXAMPLES / f"{name}.kdsl")
+    ranges = {node.args[0]: (node["lo"], node["hi"]) for node in graph.find("promise")}
+    random = np.random.default_rng(0)
+    for _ in range(20):
+        inputs = {
+            node["name"]: random.uniform(*ranges[node], outside_shape(node["dims"], graph.sizes))
+            for node in graph.find("input", "public")
+        }
+        for node, _, value in trace(graph, inputs):
+            if node.op == "promise":
+                assert node["lo"] <= value.array.min() and value.array.max() <= node["hi"]
+
+
+def test_the_t5_example_has_t5s_buckets(examples, transformers):
+    import torch
+    from safetensors.torch import load_file
+
+    config = transformers.T5Config(
+        num_heads=2, relative_attention_num_buckets=16, relative_attention_max_distance=20
+    )
+    module = transformers.models.t5.modeling_t5.T5Attention(config, True)
+    module.load_state_dict(load_file(examples / "data" / "t5_bias.safetensors"), strict=False)
+    inputs = first_sample(examples, "t5_bias")
+    q, k, v = (torch.tensor(inputs[name]).double() for name in "qkv")
+    expected = (q @ k.mT + module.compute_bias(16, 16)[0].detach()).softmax(-1) @ v
+    found = evaluate(parse_file(examples / "t5_bias.kdsl"), inputs)["out"]
+    np.testing.assert_allclose(found, expected.numpy(), atol=1e-12)
