@@ -1,0 +1,1 @@
+"""The Python API. The `kestrelc` package exports its public names."""

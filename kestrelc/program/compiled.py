@@ -1,0 +1,165 @@
+"""A compiled program, and all that can be done with one."""
+
+import copy
+import json
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from kestrelc.errors import KestrelError
+from kestrelc.ir.evaluate import evaluate
+from kestrelc.ir.executable import Executable, Stage
+from kestrelc.ir.graph import Graph
+from kestrelc.ir.tensor import Array
+from kestrelc.program import checking
+from kestrelc.program.inputs import Arrays, Samples, named_arrays, stacked_samples
+from kestrelc.program.outputs import INSECURE, check_files
+from kestrelc.program.targets import Target
+from kestrelc.runtime import arrays
+from kestrelc.runtime.atomic import write_files
+from kestrelc.runtime.client import input_shapes
+from kestrelc.runtime.engines import default_engine, open_engine
+from kestrelc.runtime.engines.protocol import Engine
+from kestrelc.runtime.evaluator import Evaluator
+from kestrelc.runtime.failures import engine_errors
+from kestrelc.runtime.interpreter import interpreter
+from kestrelc.runtime.session import Progress, Session, silent
+from kestrelc.runtime.stored import PathLike
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+class Program:
+    """Made by `kestrelc.compile`, `compile_source` and `load`.
+
+    Inputs are a mapping from names to anything that numpy can convert, or the path of a file of
+    arrays. An engine is "openfhe", "seal" or "sim", and by default the first that loads.
+    """
+
+    def __init__(
+        self,
+        executable: Executable,
+        name: str,
+        *,
+        graphs: Mapping[str, Graph[Any]] | None = None,
+        host: Callable[[Engine], Evaluator] | None = None,
+        made_from: Sequence[Path] = (),
+        progress: Progress | None = None,
+    ) -> None:
+        self.executable, self.name = executable, name
+        self._graphs, self._made_from, self._progress = graphs, made_from, progress or silent
+        self._host = host or _interpreter_host(executable, self._progress)
+        self._sessions: dict[str, Session] = {}
+
+    def __repr__(self) -> str:
+        p = self.executable.client.parameters
+        security = f"{p.security_bits}-bit security" if p.security_bits else "INSECURE"
+        return f"<kestrelc.Program {self.name}: ring {p.ring_dim}, {p.levels} levels, {security}>"
+
+    @property
+    def plan(self) -> dict[str, Any]:
+        """What `kestrelc FILE --json` prints. Times are scaled to this machine."""
+        from kestrelc.runtime.machine import machine_factor
+
+        plan, factor = copy.deepcopy(self.executable.plan), machine_factor()
+        for part in (plan, *plan["stages"]):
+            part["predicted_seconds"] *= factor
+        return plan | {"insecure": not plan["security_bits"]}
+
+    @property
+    def input_shapes(self) -> dict[str, tuple[int, ...]]:
+        return input_shapes(self.executable.client)
+
+    def run(self, inputs: Arrays | None = None, engine: str | None = None) -> dict[str, Array]:
+        """Encrypts, evaluates and decrypts. Keys are made once for each engine, and reused."""
+        sample = self._sample(inputs)
+        return self._session(engine).run(sample)[0]
+
+    def reference(self, inputs: Arrays | None = None) -> dict[str, Array]:
+        """What the source means, in float64."""
+        return evaluate(self.executable.reference, self._sample(inputs))
+
+    def measure(
+        self, inputs: Arrays | None = None, engine: str | None = None
+    ) -> checking.Measurement:
+        """As `run`, with the server's time and the error against `reference`."""
+        sample = self._sample(inputs)
+        return checking.measure(self.executable, self._session(engine), sample)
+
+    def check(self, samples: Samples, engine: str | None = "sim") -> checking.CheckResult:
+        """Runs every sample, counting refusals and measuring the error of the rest."""
+        each = arrays.samples(stacked_samples(samples, self.input_shapes), self.input_shapes)
+        return checking.check(self.executable, self._session(engine), each, self._progress)
+
+    def graph(self, name: str) -> "nx.DiGraph[int]":
+        """The graph after the pass of that name."""
+        return self._graph(name).to_networkx()
+
+    def dump_ir(self, name: str = "all", format: Literal["text", "json", "dot"] = "text") -> str:
+        from kestrelc.ir.printers import render
+
+        caveat = "" if self.executable.client.parameters.security_bits else f" ({INSECURE})"
+        names = list(self._all_graphs()) if name == "all" else [name]
+        dumps = {each: render(self._graph(each), format, each + caveat) for each in names}
+        if format == "json" and name == "all":
+            return json.dumps({each: json.loads(dump) for each, dump in dumps.items()})
+        return "\n\n".join(dump.rstrip() for dump in dumps.values())
+
+    def save(self, path: PathLike | None = None, *, report: PathLike | None = None) -> list[Path]:
+        """Writes NAME.c, NAME.py, NAME.kc or DIR/, and an HTML report: all of them, or nothing."""
+        files: list[tuple[Path, bytes]] = []
+        if path is not None:
+            target = Target.named(path)
+            target.check(self._made_from)
+            self._progress(f"writing {path}")
+            files += target.files(self.executable, self.name).items()
+        if report is not None:
+            from kestrelc.backend.report import render_report
+
+            check_files([Path(report)], self._made_from)
+            self._progress(f"writing {report}")
+            page = render_report(self._all_graphs(), self.executable)
+            files.append((Path(report), page.encode()))
+        written = [name for name, _ in files]
+        check_files(written, self._made_from, new_folder=True)
+        write_files(dict(files))
+        return written
+
+    def _sample(self, inputs: Arrays | None) -> dict[str, Array]:
+        given = self.executable.example if inputs is None else named_arrays(inputs)
+        return arrays.conform(given, self.input_shapes)
+
+    def _session(self, engine: str | None) -> Session:
+        name, spec = engine or default_engine(), self.executable.client
+        if name not in self._sessions:
+            with engine_errors("accept the program's parameters"):
+                opened = open_engine(spec, engine)
+            self._sessions[name] = Session(spec, opened, self._host, self._progress)
+        return self._sessions[name]
+
+    def _all_graphs(self) -> dict[str, Graph[Any]]:
+        if self._graphs is None:
+            raise KestrelError(
+                "a saved program does not keep the graphs of its passes",
+                hint="use its .kdsl source",
+            )
+        return dict(self._graphs)
+
+    def _graph(self, name: str) -> Graph[Any]:
+        graphs = self._all_graphs()
+        if name not in graphs:
+            raise KestrelError(f"no pass is called {name!r}", hint=f"choose from {list(graphs)}")
+        return graphs[name]
+
+
+def _interpreter_host(executable: Executable, progress: Progress) -> Callable[[Engine], Evaluator]:
+    numbers = {stage.name: number for number, stage in enumerate(executable.stages, 1)}
+
+    def observer(stage: Stage) -> None:
+        progress(f"evaluated stage {numbers[stage.name]} of {len(numbers)}: {stage.name}")
+
+    # The simulator's stages go by too fast to read, and would hide which sample it has reached.
+    return lambda engine: interpreter(
+        executable, engine, None if engine.name == "sim" else observer
+    )

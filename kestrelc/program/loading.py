@@ -1,0 +1,114 @@
+"""The ways to get a program: from source, or from a file that was compiled earlier."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from kestrelc.errors import CompileError, KestrelError
+from kestrelc.ir.tensor import outside_shape
+from kestrelc.ir.tensor_graph import TensorGraph
+from kestrelc.passes.options import Options
+from kestrelc.program.compiled import Program
+from kestrelc.program.inputs import Samples, size_in_bytes, stacked_samples
+from kestrelc.program.outputs import paths_among
+from kestrelc.runtime.session import Progress
+from kestrelc.runtime.store import read_executable
+from kestrelc.runtime.stored import PathLike, Stored
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class CompileOptions(TypedDict, total=False):
+    tolerance: float
+    margin: float
+    exp_degree: int | None
+    recip_degree: int | None
+    max_levels: int | None
+    max_memory: int | str
+    max_upload: int | None
+    guard: bool
+    insecure: bool
+
+
+def compile(
+    path: PathLike,
+    calibrate: Samples | None = None,
+    *,
+    progress: Progress | None = None,
+    **options: "Unpack[CompileOptions]",
+) -> Program:
+    """Compiles a .kdsl file.
+
+    `calibrate` is a file of samples, a mapping of arrays with a leading sample axis, or a list of
+    one mapping for each sample. `progress` hears of long work, now and when the program runs.
+    """
+    from kestrelc.frontend import parse_file
+
+    file = Path(path)
+    return _compile(lambda: parse_file(file), file, calibrate, make_options(**options), progress)
+
+
+def compile_source(
+    text: str,
+    calibrate: Samples | None = None,
+    *,
+    directory: PathLike = ".",
+    progress: Progress | None = None,
+    **options: "Unpack[CompileOptions]",
+) -> Program:
+    """As `compile`, for the source itself. Its `load` calls read relative to `directory`."""
+    from kestrelc.frontend import parse_source
+
+    def parse() -> TensorGraph:
+        return parse_source(text, "<source>", Path(directory))
+
+    return _compile(parse, None, calibrate, make_options(**options), progress)
+
+
+def load(path: PathLike, *, progress: Progress | None = None) -> Program:
+    """Opens a .kc file, or builds an emitted .c file with the system's compiler."""
+    file = Path(path)
+    if file.suffix == ".c":
+        from kestrelc.backend.c_host import load_c
+
+        executable, host = load_c(file)
+        return Program(executable, file.stem, host=host, made_from=[file], progress=progress)
+    with Stored(file, str(path)).open() as stream:
+        executable = read_executable(stream, str(path))
+    return Program(executable, file.stem, made_from=[file], progress=progress)
+
+
+def make_options(**options: Any) -> Options:
+    if isinstance(size := options.get("max_memory"), str):
+        options["max_memory"] = size_in_bytes(size)
+    return Options(**options)
+
+
+def _compile(
+    parse: Callable[[], TensorGraph],
+    file: Path | None,
+    calibrate: Samples | None,
+    options: Options,
+    progress: Progress | None,
+) -> Program:
+    from kestrelc.pipeline import compile_graph
+
+    try:
+        source = parse()
+        leaves = source.find("input", "public")
+        shapes = {leaf["name"]: outside_shape(leaf["dims"], source.sizes) for leaf in leaves}
+        calibration = None if calibrate is None else stacked_samples(calibrate, shapes)
+        compiled = compile_graph(source, calibration, options, progress)
+    except CompileError:
+        raise
+    except KestrelError as error:
+        # The readers of arrays serve the run time too, and cannot know who is calling.
+        raise CompileError(error.message, error.span, error.hint) from None
+    return Program(
+        compiled.executable,
+        file.stem if file else "program",
+        graphs=compiled.graphs,
+        made_from=paths_among(file, calibrate),
+        progress=progress,
+    )

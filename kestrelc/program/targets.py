@@ -1,0 +1,60 @@
+"""The files that each kind of output name stands for."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from kestrelc.errors import KestrelError
+from kestrelc.ir.executable import Executable
+from kestrelc.program.outputs import check_files, check_folder, names_folder
+from kestrelc.runtime.client_file import client_file_bytes
+from kestrelc.runtime.store import executable_to_bytes
+from kestrelc.runtime.stored import PathLike
+
+
+@dataclass(frozen=True)
+class Target:
+    path: Path
+    # ".c", ".py", ".kc", or "/" for a server's project.
+    kind: str
+
+    @staticmethod
+    def named(name: PathLike) -> "Target":
+        path = Path(name)
+        if names_folder(name):
+            return Target(path, "/")
+        if path.suffix not in (".c", ".py", ".kc"):
+            raise KestrelError(
+                f"cannot tell what to write to {name}",
+                hint="end the name in .c, .py or .kc, or in / for a native server's project",
+            )
+        return Target(path, path.suffix)
+
+    def check(self, inputs: Iterable[Path]) -> None:
+        """As much as can be told before compiling."""
+        if self.kind == "/":
+            check_folder(self.path)
+        else:
+            check_files([self.path], inputs)
+
+    def files(self, executable: Executable, source_stem: str) -> dict[Path, bytes]:
+        folder = self.path if self.kind == "/" else self.path.parent
+        contents = self._contents(executable, source_stem)
+        return {folder / name: content for name, content in contents.items()}
+
+    def _contents(self, executable: Executable, source_stem: str) -> dict[str, bytes]:
+        if self.kind == ".c":
+            from kestrelc.backend.emit_c import c_files
+
+            return c_files(executable, self.path.name)
+        if self.kind == ".py":
+            from kestrelc.backend.emit_python import python_files
+
+            return python_files(executable, self.path.name)
+        if self.kind == ".kc":
+            stem, files = self.path.stem, {self.path.name: executable_to_bytes(executable)}
+        else:
+            from kestrelc.backend.emit_server import server_files
+
+            stem, files = source_stem, server_files(executable, source_stem)
+        return files | {f"{stem}.client.json": client_file_bytes(executable.client)}

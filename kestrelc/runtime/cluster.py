@@ -1,0 +1,96 @@
+"""Serves requests on a Dask cluster, whose workers need share no files with the caller.
+
+The program and keys travel as worker plugins. The scheduler keeps those, and gives them to every
+worker once, including one that joins late or replaces a dead one.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import dask
+from distributed import Client, KilledWorker, WorkerPlugin, get_worker
+
+from kestrelc.errors import KestrelError
+from kestrelc.runtime.atomic import file_errors
+from kestrelc.runtime.server import Responder, replies_in_order
+from kestrelc.runtime.stored import Pairing, Stored
+
+PIECE_BYTES = 64 << 20
+WAIT_FOR_WORKER_SECONDS = 120
+REQUESTS_AHEAD_PER_WORKER = 4
+
+
+class _Piece(WorkerPlugin):
+    """Part of a file. Keys go in pieces, so that neither end holds them whole in memory."""
+
+    def __init__(self, file: str, offset: int, content: bytes) -> None:
+        self._file, self._offset, self._content = file, offset, content
+
+    def setup(self, worker: Any) -> None:
+        path = Path(worker.local_directory, self._file)
+        path.touch()
+        with path.open("r+b") as stream:
+            stream.seek(self._offset)
+            stream.write(self._content)
+        self._content = b""
+
+    def teardown(self, worker: Any) -> None:
+        Path(worker.local_directory, self._file).unlink(missing_ok=True)
+
+
+class _Service(WorkerPlugin):
+    def __init__(self, name: str, pairing: Pairing) -> None:
+        self._name, self._pairing = name, pairing
+
+    def setup(self, worker: Any) -> None:
+        stem, pairing = Path(worker.local_directory, self._name), self._pairing
+        program = Stored(stem.with_suffix(".kc"), pairing.program_origin)
+        keys = Stored(stem.with_suffix(".keys"), pairing.key_origin)
+        self.respond = Responder(program, keys, pairing)
+
+
+def _respond(service: str, request: Stored) -> bytes:
+    plugin = get_worker().plugins[service]
+    assert isinstance(plugin, _Service)
+    return plugin.respond(request)
+
+
+def _plugins(name: str, responder: Responder) -> Iterator[tuple[str, WorkerPlugin]]:
+    for file, stored in ((f"{name}.kc", responder.program), (f"{name}.keys", responder.keys)):
+        with stored.open() as stream:
+            for index, content in enumerate(iter(partial(stream.read, PIECE_BYTES), b"")):
+                yield f"{file}-{index}", _Piece(file, index * PIECE_BYTES, content)
+    yield name, _Service(name, responder.pairing)
+
+
+def replies_from_cluster(
+    address: str, responder: Responder, requests: Iterable[Stored]
+) -> Iterator[bytes]:
+    name = f"kestrelc-{secrets.token_hex(8)}"
+    with file_errors("use the Dask scheduler at", address), ExitStack() as cleanup:
+        # A request is one large task, by design.
+        large_tasks = {"distributed.admin.large-graph-warning-threshold": "1 TB"}
+        cleanup.enter_context(dask.config.set(large_tasks))
+        try:
+            client: Any = Client(address, set_as_default=False)  # type: ignore[no-untyped-call]
+            cleanup.enter_context(client)
+            client.wait_for_workers(1, timeout=WAIT_FOR_WORKER_SECONDS)
+        except (ValueError, asyncio.TimeoutError) as error:
+            raise KestrelError(f"cannot use the Dask scheduler at {address}: {error}") from None
+        for plugin_name, plugin in _plugins(name, responder):
+            cleanup.callback(client.unregister_worker_plugin, plugin_name)
+            client.register_plugin(plugin, name=plugin_name)
+        in_memory = (Stored(request.read(), request.origin) for request in requests)
+        ahead = REQUESTS_AHEAD_PER_WORKER * max(1, len(client.nthreads()))
+        executor = client.get_executor(pure=False)
+        try:
+            yield from replies_in_order(executor, partial(_respond, name), in_memory, ahead)
+        except KilledWorker as error:
+            raise KestrelError(
+                "one request killed every worker that tried it, perhaps for want of memory"
+            ) from error

@@ -1,0 +1,51 @@
+"""OpenFHE's binary serialisation."""
+
+from collections.abc import Iterator
+
+from kestrelc.runtime.codecs.scratch import named_copy, saved_by_name
+from kestrelc.runtime.container import Blob
+from kestrelc.runtime.engines.openfhe_engine import OpenFHE
+from kestrelc.runtime.engines.protocol import Ciphertext
+
+
+class OpenFHECodec:
+    """Evaluation keys live in global maps, under the tag that every ciphertext carries."""
+
+    def __init__(self, engine: OpenFHE) -> None:
+        self._engine, self._fhe, self._binary = engine, engine.fhe, engine.fhe.BINARY
+
+    def name_key_set(self) -> str:
+        return str(self._engine.secret_key.GetKeyTag())
+
+    def save_secret_key(self) -> Iterator[Blob]:
+        yield Blob.of(self._fhe.Serialize(self._engine.secret_key, self._binary))
+
+    def load_secret_key(self, blob: Blob) -> None:
+        self._engine.secret_key = self._fhe.DeserializePrivateKeyString(blob.read(), self._binary)
+
+    def save_evaluation_keys(self) -> Iterator[Blob]:
+        cc, tag = self._engine.cc, self.name_key_set()
+        yield from saved_by_name(lambda name: cc.SerializeEvalMultKey(name, self._binary, tag))
+        if cc.GetExistingEvalAutomorphismKeyIndices(tag):
+            yield from saved_by_name(
+                lambda name: cc.SerializeEvalAutomorphismKey(name, self._binary, tag)
+            )
+        else:
+            yield Blob.of(b"")
+
+    def load_evaluation_keys(self, key_set: str, relinearization: Blob, rotations: Blob) -> None:
+        cc = self._engine.cc
+        # Loading a relinearisation key twice throws. It comes last, so it vouches for the others.
+        if key_set in cc.GetAllEvalMultKeys():
+            return
+        if rotations.size:
+            with named_copy(rotations) as name:
+                cc.DeserializeEvalAutomorphismKey(name, self._binary)
+        with named_copy(relinearization) as name:
+            cc.DeserializeEvalMultKey(name, self._binary)
+
+    def save_ciphertext(self, x: Ciphertext) -> Iterator[Blob]:
+        yield Blob.of(self._fhe.Serialize(x, self._binary))
+
+    def load_ciphertext(self, blob: Blob) -> Ciphertext:
+        return self._fhe.DeserializeCiphertextString(blob.read(), self._binary)

@@ -1,0 +1,38 @@
+"""Lends a file name to an engine, which streams keys only to and from named files."""
+
+import io
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from kestrelc.runtime.atomic import file_errors
+from kestrelc.runtime.container import Blob
+
+
+@contextmanager
+def _scratch_file() -> Iterator[tuple[IO[bytes], str]]:
+    with file_errors("use a temporary file in", tempfile.gettempdir()):
+        if sys.platform == "linux":
+            # It is in no folder, so not even SIGKILL leaves a key behind.
+            with tempfile.TemporaryFile() as stream:
+                yield stream, f"/proc/self/fd/{stream.fileno()}"
+        else:
+            with tempfile.TemporaryDirectory() as folder, Path(folder, "key").open("w+b") as stream:
+                yield stream, stream.name
+
+
+def saved_by_name(save: Callable[[str], object]) -> Iterator[Blob]:
+    with _scratch_file() as (stream, name):
+        save(name)
+        yield Blob(stream, 0, stream.seek(0, io.SEEK_END))
+
+
+@contextmanager
+def named_copy(blob: Blob) -> Iterator[str]:
+    with _scratch_file() as (stream, name):
+        stream.writelines(blob.chunks())
+        stream.flush()
+        yield name

@@ -1,0 +1,44 @@
+"""SEAL's own serialisation."""
+
+import secrets
+from collections.abc import Iterator
+from typing import Any
+
+from kestrelc.runtime.codecs.scratch import named_copy, saved_by_name
+from kestrelc.runtime.container import Blob
+from kestrelc.runtime.engines.protocol import Ciphertext
+from kestrelc.runtime.engines.seal_engine import SEAL
+
+
+class SEALCodec:
+    def __init__(self, engine: SEAL) -> None:
+        self._engine = engine
+
+    def _load(self, target: Any, blob: Blob) -> None:
+        with named_copy(blob) as name:
+            target.load(self._engine.context, name)
+
+    def name_key_set(self) -> str:
+        return secrets.token_hex(16)
+
+    def save_secret_key(self) -> Iterator[Blob]:
+        return saved_by_name(self._engine.secret_key.save)
+
+    def load_secret_key(self, blob: Blob) -> None:
+        self._load(self._engine.secret_key, blob)
+
+    def save_evaluation_keys(self) -> Iterator[Blob]:
+        yield from saved_by_name(self._engine.relin_keys.save)
+        yield from saved_by_name(self._engine.galois_keys.save)
+
+    def load_evaluation_keys(self, key_set: str, relinearization: Blob, rotations: Blob) -> None:
+        self._load(self._engine.relin_keys, relinearization)
+        self._load(self._engine.galois_keys, rotations)
+
+    def save_ciphertext(self, x: Ciphertext) -> Iterator[Blob]:
+        return saved_by_name(x.save)
+
+    def load_ciphertext(self, blob: Blob) -> Ciphertext:
+        x = self._engine.seal.Ciphertext()
+        self._load(x, blob)
+        return x

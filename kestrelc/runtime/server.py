@@ -1,0 +1,107 @@
+"""The party without the secret key: it turns requests into replies."""
+
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import BrokenExecutor, Executor, Future
+from functools import cached_property, lru_cache
+from typing import Any
+
+from kestrelc.errors import KestrelError
+from kestrelc.runtime.codecs import codec_for
+from kestrelc.runtime.container import Kind
+from kestrelc.runtime.engines import open_engine
+from kestrelc.runtime.evaluator import Evaluator
+from kestrelc.runtime.failures import engine_errors
+from kestrelc.runtime.interpreter import interpreter
+from kestrelc.runtime.messages import Messages
+from kestrelc.runtime.store import read_executable
+from kestrelc.runtime.stored import Pairing, Stored
+
+# How many key sets a worker process keeps loaded.
+RESIDENT_SERVERS = 2
+
+# An evaluator serves one request at a time, and OpenFHE's global key maps have no lock.
+_engine_lock = threading.Lock()
+_forked_after_openfhe = False
+
+
+def _after_fork() -> None:
+    global _engine_lock, _forked_after_openfhe
+    _engine_lock, _forked_after_openfhe = threading.Lock(), "openfhe" in sys.modules
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+class Responder:
+    """Loads the keys and encodes the constants at its first request, in the process that has it.
+
+    Sent to another process, it takes along only where its files are.
+    """
+
+    def __init__(self, program: Stored, keys: Stored, pairing: Pairing) -> None:
+        self.program, self.keys, self.pairing = program, keys, pairing
+
+    @staticmethod
+    def of(program: Stored, keys: Stored) -> "Responder":
+        program_id = program.label(Kind.PROGRAM).program_id
+        pairing = Pairing.of(program_id, program.origin, keys, Kind.EVALUATION_KEYS)
+        return Responder(program, keys, pairing)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _resident, (self.program, self.keys, self.pairing)
+
+    @cached_property
+    def _loaded(self) -> tuple[Evaluator, Messages]:
+        pairing = self.pairing
+        with self.program.open() as stream:
+            executable = read_executable(stream, self.program.origin)
+        if executable.client.program_id != pairing.key.program_id:
+            raise KestrelError(f"{self.program.origin} was replaced while it was being served")
+        with (
+            pairing.blobs(self.keys, Kind.EVALUATION_KEYS, 2) as blobs,
+            engine_errors(f"load {self.keys.origin}"),
+        ):
+            engine = open_engine(executable.client, pairing.key.engine)
+            codec = codec_for(engine)
+            codec.load_evaluation_keys(pairing.key.key_set, *blobs)
+        return interpreter(executable, engine), Messages(executable.client, codec, pairing)
+
+    def __call__(self, request: Stored) -> bytes:
+        if _forked_after_openfhe and self.pairing.key.engine == "openfhe":
+            raise KestrelError(
+                "this process was forked after OpenFHE was loaded, and OpenFHE would hang in it",
+                hint='give the executor mp_context=multiprocessing.get_context("spawn")',
+            )
+        self.pairing.check(request, Kind.REQUEST)
+        with _engine_lock, engine_errors(f"evaluate {request.origin}"):
+            evaluator, messages = self._loaded
+            return messages.reply_bytes(evaluator.evaluate(messages.read_request(request)))
+
+
+@lru_cache(maxsize=RESIDENT_SERVERS)
+def _resident(program: Stored, keys: Stored, pairing: Pairing) -> Responder:
+    return Responder(program, keys, pairing)
+
+
+def replies_in_order(
+    executor: Executor, respond: Callable[[Stored], bytes], requests: Iterable[Stored], ahead: int
+) -> Iterator[bytes]:
+    """As `executor.map`, which would hold every request and reply at once, and not `ahead`."""
+    pending: deque[Future[bytes]] = deque()
+    try:
+        for request in requests:
+            pending.append(executor.submit(respond, request))
+            if len(pending) >= ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    except BrokenExecutor as error:
+        raise KestrelError("a worker died, perhaps for want of memory") from error
+    finally:
+        for future in pending:
+            future.cancel()
