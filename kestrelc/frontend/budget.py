@@ -9,8 +9,8 @@ from kestrelc.frontend.hints import bracketed
 from kestrelc.ir.tensor import Axes, union
 from kestrelc.ir.tensor_graph import TensorGraph
 
-_SLOW_OPS = frozenset({"pow", "mod", "floordiv", "exp", "log", "tanh", "sin", "cos"})
-_SLOW_OP_COST = 8
+# For one element, in additions, on the operands that take longest.
+_COSTS = {"mod": 16, "floordiv": 16, "pow": 16, "sin": 8, "cos": 8, "exp": 8, "log": 4, "tanh": 4}
 _READS_PER_ADDITION = 4
 _PRODUCTS_PER_ADDITION = 128
 
@@ -20,8 +20,8 @@ class Budget:
         self._graph = graph
         self._steps = self._bytes = self._work = 0
 
-    def step(self) -> None:
-        self._steps += 1
+    def step(self, count: int = 1) -> None:
+        self._steps += count
         if self._steps > limits.STEPS:
             raise CompileError(
                 f"with its functions inlined, the program is over the limit of "
@@ -48,7 +48,7 @@ class Budget:
         self.check_shape(axes)
         self._bytes += 8 * self._elements(axes)
         touched = max(self._elements(shape) for shape in [axes, *operands])
-        self._work += touched * (_SLOW_OP_COST if op in _SLOW_OPS else 1)
+        self._work += touched * _COSTS.get(op, 1)
         if op == "dot":
             self._work += self._elements(union(*operands)) // _PRODUCTS_PER_ADDITION
         self._check_constants(axes)

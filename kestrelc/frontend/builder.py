@@ -102,6 +102,8 @@ class Builder:
         # A constant table may divide by zero in places that a later `where` discards.
         if op == "div" and not (folds and axes) and self._holds(operands[1], 0):
             raise self.error("division by zero")
+        if op in ("mod", "floordiv") and folds:
+            self._check_quotient(*operands)
         result = self.graph.apply(op, *operands, **attrs)
         if folds and np.isnan(result["value"].array).any():
             hint = "look for 0 * inf, inf - inf, or a root or logarithm of a negative number"
@@ -137,6 +139,14 @@ class Builder:
         if base.op != "const" or self.extremes(base)[0] <= 0:
             raise self.error("an encrypted exponent needs a positive constant as its base")
         return self.apply("exp", self.apply("mul", exponent, self.apply("log", base)))
+
+    def _check_quotient(self, dividend: Value, divisor: Value) -> None:
+        """Past 2**53 a remainder is only rounding error, and takes very long to find."""
+        smallest = float(np.abs(divisor["value"].array).min())
+        if smallest == 0:
+            raise self.error("division by zero")
+        if max(map(abs, self.extremes(dividend))) > 2**53 * smallest:
+            raise self.error("'%' and '//' need quotients within the limit of 2**53")
 
     def _check_secrecy(self, op: str, operands: tuple[Value, ...]) -> None:
         secret = next((operand for operand in operands if operand.info.secret), None)

@@ -99,6 +99,9 @@ class Evaluator:
         name, parameters = definition.token.value, definition.parameters
         if name in scope.functions.maps[0]:
             raise scope.source.error(f"the function '{name}' is defined twice", definition.token)
+        if len(parameters) > limits.PARAMETERS:
+            message = f"'{name}' is over the limit of {limits.PARAMETERS} parameters"
+            raise scope.source.error(message, definition.token)
         names: list[str] = []
         defaults: dict[str, Term] = {}
         for parameter in parameters:
@@ -168,7 +171,8 @@ class Evaluator:
         for argument in node.arguments:
             term = self.evaluate(argument.value, scope)
             if argument.keyword is None and keywords:
-                raise self._builder.error("an argument without a name follows a named one")
+                hint = "put named arguments last; to compare, write '=='"
+                raise self._builder.error("an argument without a name follows a named one", hint)
             if argument.keyword is None:
                 positional.append(term)
             elif argument.keyword in keywords:

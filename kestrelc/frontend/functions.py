@@ -23,6 +23,7 @@ class Function:
         count = len(self.parameters)
         if self.collects_axes and len(positional) >= count:
             axes = tuple(axis for term in positional[count - 1 :] for axis in builder.axes(term))
+            builder.budget.step(len(axes))
             if len(set(axes)) < len(axes):
                 raise builder.error(f"{self.name} is given the same axis twice")
             positional = [*positional[: count - 1], AxisNames(axes)]

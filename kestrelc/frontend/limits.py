@@ -4,7 +4,8 @@ SOURCE_CHARACTERS = 1_000_000
 TOKENS = 40_000
 NAME_LENGTH = 100
 LITERAL_LENGTH = 4_096
-# Of brackets, and of expressions through every inlined call. Each level takes up to four of
+PARAMETERS = 64
+# Of brackets, and of expressions through every inlined call. Each level takes up to five of
 # Python's 1,000 frames.
 NESTING = 100
 # Subexpressions and statements, counted each time that they are inlined.

@@ -2,6 +2,7 @@
 
 import math
 from collections import ChainMap
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 
@@ -23,8 +24,9 @@ from kestrelc.ir.tensor_graph import TensorGraph, Value
 
 def lower(source: Source) -> TensorGraph:
     program = _Program(source)
-    for statement in parse(source):
-        program.run(statement)
+    with closing(program):
+        for statement in parse(source):
+            program.run(statement)
     if not program.graph.find("output"):
         hint = "declare one, such as `output out[t, d] = dot(p, v, s)`"
         raise CompileError(f"{source.file}: the program has no output", hint=hint)
@@ -53,13 +55,21 @@ class _Program:
         scope = Scope(
             source,
             ChainMap({"pi": self.graph.const(math.pi), "inf": self.graph.const(math.inf)}),
-            ChainMap({**primitives(self._builder), "load": self._loader.function}),
+            ChainMap({**primitives(self._builder), "load": self._loader.function()}),
             is_prelude=True,
         )
         for definition in definitions:
             assert isinstance(definition, syntax.Definition)
             self._evaluator.define(definition, scope)
+        # A user's constant shares the node of an equal one, and must not inherit its place.
+        for node in self.graph:
+            node.info.span = None
         return scope
+
+    def close(self) -> None:
+        """Functions and scopes form cycles, which would keep dead constants and open files."""
+        for functions in self._scope.functions.maps:
+            functions.clear()
 
     def run(self, statement: syntax.Statement) -> None:
         match statement:

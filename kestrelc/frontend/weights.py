@@ -14,12 +14,14 @@ from kestrelc.runtime.arrays import conform_weights, list_names, read_arrays
 
 class Loader:
     def __init__(self, builder: Builder, directory: Path) -> None:
-        self.function = Function("load", ("path", "key"), self._load, {"key": ""})
         # Those of the `const` whose value is being lowered.
         self.dims: Dims | None = None
         self._builder = builder
         self._directory = directory
         self._files: dict[Path, Mapping[str, Array]] = {}
+
+    def function(self) -> Function:
+        return Function("load", ("path", "key"), self._load, {"key": ""})
 
     def _load(self, file: Term, key: Term) -> Value:
         builder, dims = self._builder, self.dims

@@ -193,7 +193,7 @@ def _real_array(name: str, values: Any) -> Array:
             if values.is_floating_point() and values.element_size() < 4:
                 values = values.float()
         array = np.asarray(values)
-    except (TypeError, ValueError, RuntimeError) as error:
+    except (AttributeError, TypeError, ValueError, RuntimeError) as error:
         raise KestrelError(f"'{name}' is not an array of numbers: {error}") from None
     if not np.can_cast(array.dtype, np.float64, "same_kind"):
         raise KestrelError(f"'{name}' must hold real numbers, but its type is {array.dtype}")
