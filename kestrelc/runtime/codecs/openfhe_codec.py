@@ -48,4 +48,9 @@ class OpenFHECodec:
         yield Blob.of(self._fhe.Serialize(x, self._binary))
 
     def load_ciphertext(self, blob: Blob) -> Ciphertext:
-        return self._fhe.DeserializeCiphertextString(blob.read(), self._binary)
+        # Most of the time would go on tables for a context that is then dropped for ours.
+        self._fhe.DisablePrecomputeCRTTablesAfterDeserializaton()
+        try:
+            return self._fhe.DeserializeCiphertextString(blob.read(), self._binary)
+        finally:
+            self._fhe.EnablePrecomputeCRTTablesAfterDeserializaton()
