@@ -45,7 +45,11 @@ class Fit:
         return max(1, self.degree.bit_length()) + self.squarings
 
     def true(self, x: Array) -> Array:
-        values: Array = x**self.exponent if self.function == "power" else getattr(np, self.function)(x)
+        # A root is fitted a little below zero, where noise may take its argument.
+        base = x.clip(0) if self.exponent > 0 else x
+        values: Array = (
+            base**self.exponent if self.function == "power" else getattr(np, self.function)(x)
+        )
         return values
 
     def from_unit(self, y: Array) -> Array:
@@ -63,7 +67,7 @@ def fit_function(blank: Fit, degree: int) -> Fit:
     def target(u: Array) -> Array:
         return blank.true(blank.from_unit(2 * u))
 
-    allowed: Function = target if blank.exponent < 0 else np.ones_like
+    allowed: Function = (lambda u: np.abs(target(u))) if blank.exponent < 0 else np.ones_like
     coefficients, error = minimax(target, allowed, degree)
     return replace(blank, chebyshev=tuple(coefficients.tolist()), error=error)
 

@@ -36,6 +36,13 @@ class Parameters:
     bootstrapping: Bootstrapping | None = None
 
 
+def refreshed_level(parameters: Parameters) -> int:
+    """OpenFHE spends 14 levels on reducing modulo q0, and one more on a second iteration."""
+    settings = parameters.bootstrapping
+    assert settings is not None
+    return parameters.levels - 2 * settings.transform_levels - 13 - settings.iterations
+
+
 @dataclass(frozen=True)
 class Step:
     """One cleartext value that the client works out. `args` index earlier steps."""
@@ -110,3 +117,8 @@ class ClientSpec:
     tolerance: float
     # Outputs are rounded to multiples of this, which hides the low bits of the noise.
     rounding: float
+
+
+def rotation_steps(stride: int, first: int, count: int) -> list[int]:
+    """The rotations in a sum of `count` of them, less the one by zero."""
+    return [k * stride for k in range(first, first + count) if k]

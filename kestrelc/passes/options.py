@@ -15,7 +15,7 @@ class Options:
     recip_degree: int | None = None
     max_levels: int | None = None
     # Bytes, for the server: keys, live ciphertexts and encoded constants.
-    max_memory: int = 12 << 30
+    max_memory: int = 16 << 30
     # Ciphertexts in a request. By default it follows the size of the inputs.
     max_upload: int | None = None
     guard: bool = True

@@ -8,10 +8,9 @@ import numpy as np
 
 from kestrelc.errors import KestrelError
 from kestrelc.ir.placement import Vector
-from kestrelc.ir.spec import ClientSpec
-from kestrelc.ir.tensor import Array
+from kestrelc.ir.spec import ClientSpec, refreshed_level, rotation_steps
 from kestrelc.runtime.client import Request
-from kestrelc.runtime.engines.protocol import Engine, Plaintext, refreshed_level
+from kestrelc.runtime.engines.protocol import Engine, Plaintext
 
 PlainKey = tuple[float, int | None, int | None, int, int]
 
@@ -169,7 +168,3 @@ class Evaluator:
 
     def bootstrap(self, x: Handle, shrink: int, grow: int) -> Handle:
         return self._call("bootstrap", refreshed_level(self.spec.parameters), 1, x, shrink, grow)
-
-
-def rotation_steps(stride: int, first: int, count: int) -> list[int]:
-    return [k * stride for k in range(first, first + count) if k]

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from kestrelc.errors import KestrelError
-from kestrelc.ir.spec import Parameters
+from kestrelc.ir.spec import Parameters, refreshed_level
 from kestrelc.ir.tensor import Array
-from kestrelc.runtime.engines.protocol import Ciphertext, Plaintext, refreshed_level
+from kestrelc.runtime.engines.protocol import Ciphertext, Plaintext
 
 
 @cache

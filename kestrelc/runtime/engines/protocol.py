@@ -73,10 +73,3 @@ class Engine(Protocol):
 
     def bootstrap(self, x: Ciphertext, shrink: int, grow: int) -> Ciphertext:
         """x * 2 ** (grow - shrink), from level 1 to `refreshed_level`. Needs |x| <= 2 ** shrink."""
-
-
-def refreshed_level(parameters: Parameters) -> int:
-    """OpenFHE spends 14 levels on reducing modulo q0, and one more on a second iteration."""
-    settings = parameters.bootstrapping
-    assert settings is not None
-    return parameters.levels - 2 * settings.transform_levels - 13 - settings.iterations

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from kestrelc.ir.noise import Noise, bootstrap_noise
-from kestrelc.ir.spec import Parameters
+from kestrelc.ir.spec import Parameters, refreshed_level
 from kestrelc.ir.tensor import Array
-from kestrelc.runtime.engines.protocol import Plaintext, refreshed_level
+from kestrelc.runtime.engines.protocol import Plaintext
 
 # Stands for any modulus too large for float64 to wrap around meaningfully.
 HUGE = 2.0**200
@@ -30,9 +30,10 @@ class Simulator:
         self.parameters = parameters
         self.noise = Noise.of(parameters)
         self.scale = 2.0**parameters.scale_bits
-        self.primes = parameters.primes or [1 << parameters.first_bits] + [
-            1 << parameters.scale_bits
-        ] * parameters.levels
+        self.primes = (
+            parameters.primes
+            or [1 << parameters.first_bits] + [1 << parameters.scale_bits] * parameters.levels
+        )
         self.rotations: set[int] = set()
         self.rng = np.random.default_rng(seed)
         n = parameters.slots

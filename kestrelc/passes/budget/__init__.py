@@ -1,0 +1,58 @@
+"""Shares the tolerance among the approximations, and chooses each one.
+
+    p = softmax(score, live)   ->   the same, noted: linear shift, exp of degree 15 with F = 4,
+                                    an inverse of 7 steps; every value has its sensitivity
+
+The result is a short list of alternatives. The search packs each, and keeps the fastest.
+"""
+
+import math
+from collections import Counter
+
+from kestrelc.ir.tensor_graph import TensorGraph, Value
+from kestrelc.passes.budget.functions import FunctionPlan, plan_function
+from kestrelc.passes.budget.sensitivity import approximated, sensitivities
+from kestrelc.passes.budget.softmax import SoftmaxPlan, plan_softmax
+from kestrelc.passes.calibrate.observe import Samples
+from kestrelc.passes.options import Options
+
+# The rest, and whatever the approximations leave of this, is for noise and rounding.
+APPROXIMATION_SHARE = 0.7
+
+
+def rounding_step(tolerance: float) -> float:
+    return 2.0 ** math.floor(math.log2(tolerance / 16))
+
+
+def budget_error(graph: TensorGraph, samples: Samples, options: Options) -> list[TensorGraph]:
+    gains = sensitivities(graph, samples)
+    sites = [node for node in graph if approximated(node)]
+    share = APPROXIMATION_SHARE * options.tolerance / max(len(sites), 1)
+    choices: dict[Value, list[SoftmaxPlan] | list[FunctionPlan]] = {
+        node: plan_softmax(node, graph.sizes[node["axis"]], share, gains[node].aligned, options)
+        if node.op == "softmax"
+        else [plan_function(node, share, gains[node].aligned, options)]
+        for node in sites
+    }
+
+    def alternative(rank: int) -> TensorGraph:
+        copy = graph.rewrite()
+        for old, new in zip(graph, copy, strict=True):
+            new.info.sensitivity = gains[old].independent
+            if old in choices:
+                new.info.note = choices[old][min(rank, len(choices[old]) - 1)]
+        return copy
+
+    return [alternative(rank) for rank in range(max(map(len, choices.values()), default=1))]
+
+
+def planned(graph: TensorGraph) -> list[Value]:
+    return [node for node in graph if isinstance(node.info.note, SoftmaxPlan | FunctionPlan)]
+
+
+def error_by_source(graph: TensorGraph, tolerance: float) -> dict[str, float]:
+    """Everything but noise."""
+    errors: Counter[str] = Counter()
+    for node in planned(graph):
+        errors.update(node.info.note.errors)
+    return {**errors, "rounding": rounding_step(tolerance) / 2}

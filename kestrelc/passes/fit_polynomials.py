@@ -1,0 +1,67 @@
+"""Puts a polynomial or an inverse iteration in the place of each function, with a guard before it.
+
+e = exp(x)           ->   y = x * a + b;  guard(y, -2, 2);  e = poly(y)
+r = power(d, -1)     ->   guard(d, lo, hi);  r = inverse(d)
+"""
+
+from dataclasses import replace
+
+from kestrelc.approx.fit import Fit
+from kestrelc.approx.inverse import Inverse
+from kestrelc.ir.tensor_graph import TensorGraph, Value
+from kestrelc.passes.budget.functions import FunctionPlan
+from kestrelc.passes.calibrate import RECALIBRATE
+from kestrelc.passes.replace_max import Role
+
+
+def fit_polynomials(graph: TensorGraph) -> TensorGraph:
+    def rule(new: TensorGraph, node: Value, args: list[Value]) -> Value | None:
+        note = node.info.note
+        if isinstance(note, FunctionPlan) and node.op in ("exp", "tanh", "power"):
+            what = node.args[0].info.name or f"the argument of the {note.fit.source} at {new.span}"
+            relative = (node.info.sensitivity or 0) * node.info.bound
+            note = Role(note, what, (), (relative,) if isinstance(note.fit, Inverse) else ())
+        return _fitted(new, node, args[0], note) if isinstance(note, Role) else None
+
+    return graph.rewrite(rule)
+
+
+def _scaled(graph: TensorGraph, x: Value, factor: float) -> Value:
+    return x if abs(factor - 1) < 1e-12 else graph.apply("mul", x, factor)
+
+
+def _fitted(graph: TensorGraph, node: Value, x: Value, role: Role) -> Value:
+    fit, (lo, hi) = role.plan.fit, role.plan.fitted
+    if isinstance(fit, Inverse):
+        unit, origin = max(lo, hi, key=abs) / fit.hi, 0.0
+        y = _scaled(graph, x, 1 / unit)
+        y.info.range = fit.lo, fit.hi
+        inverse = graph.apply("inverse", y, fit=fit)
+        inverse.info.note, inverse.info.name = role.sensitivities, "inverse"
+        inverse.info.range = 0.0, (1 + fit.error) / fit.lo
+        result = _scaled(graph, inverse, 1 / unit)
+    else:
+        unit, origin = (hi - lo) / 4, (hi + lo) / 2
+        y = graph.apply("add", _scaled(graph, x, 1 / unit), -origin / unit)
+        y.info.range, y.info.name = (-2.0, 2.0), y.info.name or f"{fit.source}_argument"
+        in_softmax = node.op == "exp" and bool(role.axes)
+        sensitivity = role.sensitivities[0] if in_softmax else x.info.sensitivity
+        y.info.sensitivity = sensitivity and sensitivity * unit
+        axes = {name: axis for axis, name in role.axes if in_softmax}
+        result = graph.apply(
+            "poly", y, fit=_on(fit, lo, hi), row=axes.get("row", ""), key=axes.get("key", "")
+        )
+        result.info.note = role.sensitivities[1:]
+        result.info.name = node.info.name or fit.source
+    if role.plan.argument.assumed:
+        accepted = sorted((end - origin) / unit for end in role.plan.argument.range)
+        names = {"what": role.what, "advice": RECALIBRATE, "roles": role.axes}
+        graph.apply("guard", y, lo=accepted[0], hi=accepted[1], unit=unit, origin=origin, **names)
+    return result
+
+
+def _on(fit: Fit, lo: float, hi: float) -> Fit:
+    """A fit of 1 / d serves any multiple of its interval."""
+    if (fit.lo, fit.hi) == (lo, hi):
+        return fit
+    return replace(fit, lo=lo, hi=hi, chebyshev=tuple(c * fit.hi / hi for c in fit.chebyshev))

@@ -1,0 +1,49 @@
+"""Works out, from the replies back, the lowest level at which each ciphertext can be made."""
+
+import math
+from collections.abc import Collection
+
+from kestrelc.ir.chain import MIN_SCALE_BITS
+from kestrelc.ir.slot_graph import MULTIPLICATIONS, Cipher, SlotGraph
+
+# A bootstrap begins by scaling down and rescaling.
+BOOTSTRAP_INPUT_LEVEL = 1
+
+
+def spends(node: Cipher) -> int:
+    return int(node.op in MULTIPLICATIONS)
+
+
+def headroom_bits(reply: Cipher) -> int:
+    """A witness must not wrap around even when its own guard fails, so only what is proved counts."""
+    info = reply.args[0].info
+    bound = info.bound if reply["sink"].op == "output" else info.proved
+    return math.ceil(math.log2(min(max(bound, 0.5), 2.0**200) * 2.6))
+
+
+def reply_level(reply: Cipher, headroom: int) -> int:
+    """`headroom` is how many more bits the first prime has than the scale."""
+    return max(0, math.ceil((headroom_bits(reply) - headroom) / MIN_SCALE_BITS))
+
+
+def needed_levels(
+    graph: SlotGraph, headroom: int, refreshed: Collection[Cipher] = (), up_to: int = 0
+) -> dict[Cipher, int]:
+    """The level of each node once it is rescaled.
+
+    Readers of a node in `refreshed` take its bootstrapped copy if they need no more than `up_to`.
+    """
+    need = dict.fromkeys(graph, 0) | dict.fromkeys(refreshed, BOOTSTRAP_INPUT_LEVEL)
+    for node in reversed(list(graph)):
+        if node.op == "reply":
+            need[node] = reply_level(node, headroom)
+        for arg in node.args:
+            wanted = wants(node, need)
+            if node.op == "reply" or arg not in refreshed or wanted > up_to:
+                need[arg] = max(need[arg], wanted)
+    return need
+
+
+def wants(node: Cipher, need: dict[Cipher, int]) -> int:
+    """The level that `node` needs of its operands."""
+    return BOOTSTRAP_INPUT_LEVEL if node.op == "bootstrap" else need[node] + spends(node)

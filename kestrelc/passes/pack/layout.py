@@ -1,0 +1,204 @@
+"""The two layouts. Each cuts a tensor into tiles, one for each ciphertext.
+
+Axes are padded to powers of two, so a layout is a list of which bit of which axis each bit of the
+slot number holds. The axes' other bits number the tiles. Along a slot bit that holds nothing, or an
+axis that the tensor lacks, the tensor repeats.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import NamedTuple
+
+from kestrelc.ir.placement import Part, Placement, Walk
+from kestrelc.ir.slot_graph import Cipher
+from kestrelc.ir.tensor import Axes, union, without
+
+Bit = tuple[str, int]
+Sizes = Mapping[str, int]
+
+
+class UnsupportedError(Exception):
+    """The program does something that this layout has no kernel for."""
+
+
+class Tile(NamedTuple):
+    offsets: tuple[tuple[str, int], ...]
+    # For diagonals: the giant step, and for each lane its first key and its baby step.
+    giant: int = 0
+    columns: tuple[tuple[int, int], ...] = ()
+
+    def on(self, axes: Iterable[str], /, **offsets: int) -> "Tile":
+        """The grid tile of a tensor with `axes` that lines up with this one."""
+        known = {**dict(self.offsets), **offsets}
+        return Tile(tuple((axis, known[axis]) for axis in axes))
+
+
+def width(size: int) -> int:
+    return (size - 1).bit_length()
+
+
+@dataclass(frozen=True)
+class Grid:
+    # Least significant first. Only the outermost bits in use rotate cyclically.
+    bits: tuple[Bit | None, ...]
+    # The axis bit that chooses between a slot's real and imaginary parts, and the latter's sign.
+    imag: Bit | None = None
+    conjugated: bool = False
+
+    def on(self, axes: Sequence[str]) -> "Grid":
+        bits = tuple(bit if bit and bit[0] in axes else None for bit in self.bits)
+        return replace(self if self.pairs(axes) else self.real(), bits=bits)
+
+    def real(self) -> "Grid":
+        return Grid(self.bits)
+
+    def pairs(self, axes: Sequence[str]) -> bool:
+        """Whether a tensor with these axes has two numbers in a slot."""
+        return self.imag is not None and self.imag[0] in axes
+
+    def renamed(self, old: str, new: str) -> "Grid":
+        def moved(bit: Bit | None) -> Bit | None:
+            return None if not bit or bit[0] == new else (new, bit[1]) if bit[0] == old else bit
+
+        return Grid(tuple(map(moved, self.bits)), moved(self.imag), self.conjugated)
+
+    def filled(
+        self, axes: Sequence[str], sizes: Sizes, free: Iterable[int] | None = None
+    ) -> "Grid":
+        """With the bits of `axes` that have no place put in `free` slot bits, as far as they go."""
+        bits = list(self.bits)
+        spare = [(a, k) for a in axes for k in range(width(sizes[a]))]
+        spare = [bit for bit in spare if bit not in bits and bit != self.imag]
+        places = [i for i in (range(len(bits)) if free is None else free) if bits[i] is None]
+        for place, bit in zip(places, spare, strict=False):
+            bits[place] = bit
+        return replace(self, bits=tuple(bits))
+
+    def slot_mask(self, axes: Sequence[str]) -> int:
+        return sum(1 << i for i, bit in enumerate(self.bits) if bit and bit[0] in axes)
+
+    def held(self, axis: str) -> int:
+        """The bits of `axis` that lie within a ciphertext."""
+        return sum(1 << bit[1] for bit in (*self.bits, self.imag) if bit and bit[0] == axis)
+
+    def padded(self, axes: Sequence[str], sizes: Sizes) -> frozenset[str]:
+        return frozenset(a for a in axes if sizes[a] % (1 << self.held(a).bit_length()))
+
+    def tiles(self, axes: Axes, sizes: Sizes) -> list[Tile]:
+        starts = [[(a, at) for at in range(sizes[a]) if not at & self.held(a)] for a in axes]
+        return [Tile(offsets) for offsets in product(*starts)]
+
+    def walk(self, axis: str, offset: int, turn: int = 0) -> Walk:
+        bits = tuple((i, bit[1]) for i, bit in enumerate(self.bits) if bit and bit[0] == axis)
+        return Walk(axis, offset, bits, turn if bits else 0)
+
+    def placement(self, tile: Tile, junk: int = 0) -> Placement:
+        def part(phase: int) -> Part:
+            axis, k = self.imag if self.imag and phase else ("", 0)
+            walks = (self.walk(a, at + (1 << k) * (a == axis)) for a, at in tile.offsets)
+            return Part(tuple(walks), junk, phase=phase)
+
+        paired = self.pairs([axis for axis, _ in tile.offsets])
+        return (part(0), part(-1 if self.conjugated else 1)) if paired else (part(0),)
+
+
+@dataclass(frozen=True)
+class Diagonals:
+    """Scores, as products of rotated queries and rotated keys.
+
+    From the outside in, slots run over blocks of keys, queries, heads and lanes. Within a block,
+    keys lie along the queries, so that rotating them by j tokens meets diagonal j. With queries
+    rotated back by a giant step, that is diagonal `giant * babies + j`, itself rotated back.
+    Rotation carries into the blocks, which only reorders them.
+
+    Lanes hold features in the two products, and different diagonals between them.
+    """
+
+    queries: Grid
+    keys: Grid
+    row: str
+    key: str
+    lane_bits: int
+    # Slots from one token to the next.
+    stride: int
+    giants: int
+    babies: int
+    # The (first query, first key, diagonal) that are not wholly masked, or None for all.
+    live: frozenset[tuple[int, int, int]] | None = field(default=None, repr=False)
+
+    def on(self, axes: Sequence[str]) -> "Diagonals | Grid":
+        if self.key not in axes:
+            return self.queries.on(axes)
+        if self.row and self.row not in axes:
+            raise UnsupportedError
+        return self
+
+    def pairs(self, axes: Sequence[str]) -> bool:
+        return False
+
+    def padded(self, axes: Sequence[str], sizes: Sizes) -> frozenset[str]:
+        """Lanes with no diagonal count as padding of the keys."""
+        rows = self.queries.padded(without(axes, [self.key]), sizes)
+        full = all(
+            len(tile.columns) == 1 << self.lane_bits for tile in self.tiles(tuple(axes), sizes)
+        )
+        return rows | (self.keys.padded([self.key], sizes) if full else {self.key})
+
+    def tiles(self, axes: Axes, sizes: Sizes) -> list[Tile]:
+        starts = [tile.offsets[0][1] for tile in self.keys.tiles((self.key,), sizes)]
+        tiles, lanes = [], 1 << self.lane_bits
+        for rows in self.queries.tiles(without(axes, [self.key]), sizes):
+            first = dict(rows.offsets).get(self.row, 0)
+            for giant in range(self.giants):
+                columns = [
+                    (start, baby)
+                    for start, baby in product(starts, range(self.babies))
+                    if self.live is None or (first, start, giant * self.babies + baby) in self.live
+                ]
+                for at in range(0, len(columns), lanes):
+                    tiles.append(Tile(rows.offsets, giant, tuple(columns[at : at + lanes])))
+        return tiles
+
+    @property
+    def giant_step(self) -> int:
+        return self.babies * self.stride
+
+    def placement(self, tile: Tile, junk: int = 0) -> Placement:
+        back = -tile.giant * self.giant_step
+        rows = [self.queries.walk(a, at, back * (a == self.row)) for a, at in tile.offsets]
+        return tuple(
+            Part(
+                (*rows, self.keys.walk(self.key, start, baby * self.stride)),
+                (1 << self.lane_bits) - 1,
+                lane,
+            )
+            for lane, (start, baby) in enumerate(tile.columns)
+        )
+
+
+Layout = Grid | Diagonals
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A tensor in ciphertexts. Padding is zero, except along the `dirty` axes."""
+
+    layout: Layout
+    axes: Axes
+    tiles: dict[Tile, Cipher]
+    dirty: frozenset[str] = frozenset()
+    # Slot bits along which it does not repeat: where one of them is set, slots hold partial sums.
+    junk: int = 0
+
+    @property
+    def grid(self) -> Grid:
+        if not isinstance(self.layout, Grid):
+            raise UnsupportedError
+        return self.layout
+
+    def renamed(self, old: str, new: str) -> "Packed":
+        axes = union(without(self.axes, [old]), [new])
+        tiles = {at.on(axes, **{new: dict(at.offsets)[old]}): x for at, x in self.tiles.items()}
+        dirty = frozenset(new if axis == old else axis for axis in self.dirty)
+        return Packed(self.grid.renamed(old, new), axes, tiles, dirty, self.junk)

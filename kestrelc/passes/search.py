@@ -1,0 +1,201 @@
+"""Searches approximations, rings and layouts for the plan with the lowest predicted time."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
+
+from kestrelc.ir.chain import SECURE_BITS, least_scale_bits
+from kestrelc.ir.slot_graph import SlotGraph
+from kestrelc.ir.tensor_graph import TensorGraph, Value
+from kestrelc.passes.choose_parameters import NoParametersError
+from kestrelc.passes.options import Options
+from kestrelc.passes.pack import pack
+from kestrelc.passes.pack.blocks import find_blocks
+from kestrelc.passes.pack.layout import UnsupportedError, width
+from kestrelc.passes.pack.shapes import Shape, ranked_shapes, upload_penalty
+from kestrelc.passes.pack.structure import Structure, is_product, is_projection, is_upload
+from kestrelc.passes.schedule import (
+    Schedule,
+    bootstrap_outlines,
+    outline,
+    with_bootstraps,
+    without_bootstraps,
+)
+
+INSECURE_RINGS = (1 << 10, 1 << 11)
+# By default a request has this many ciphertexts, or one for each so many numbers if that is more.
+FREE_UPLOADS, NUMBERS_PER_UPLOAD = 12, 12288
+# A chain this short always beats bootstrapping.
+SHALLOW = 30
+# In ciphertexts, for any one tensor.
+MAX_TILES = 4096
+
+
+class Variant:
+    """One choice of approximations, and its packings."""
+
+    def __init__(self, fitted: TensorGraph, budget: float, options: Options) -> None:
+        # Packing adds cleartext nodes, so it works on a copy.
+        self.graph, self.budget, self.options = fitted.rewrite(), budget, options
+        self.structure = Structure(self.graph)
+        self.blocks = find_blocks(self.graph, self.structure)
+        self.secrets = [node for node in self.graph if node.info.secret]
+        self.shapes, self.packed = cache(self._shapes), cache(self._packed)
+        depth: dict[Value, int] = {}
+        for node in self.secrets:
+            own = (
+                node["fit"].depth
+                if "fit" in node.attrs
+                else is_product(node) or is_projection(node)
+            )
+            depth[node] = own + max((depth.get(arg, 0) for arg in node.args), default=0)
+        self.least_levels = max(depth.values())
+
+    def elements(self, node: Value, padded: bool = False) -> int:
+        sizes = [self.graph.sizes[axis] for axis in node.info.axes]
+        return 1 << sum(map(width, sizes)) if padded else math.prod(sizes)
+
+    def max_upload(self, slots: int) -> int:
+        numbers = sum(self.elements(node) for node in self.secrets if is_upload(node))
+        usual = max(FREE_UPLOADS, math.ceil(numbers / min(NUMBERS_PER_UPLOAD, 1.5 * slots)))
+        return self.options.max_upload or usual
+
+    def _shapes(self, ring_dim: int, slots: int) -> list[tuple[Shape, ...]]:
+        """One shape for each block: all the best, then all the second best, and so on."""
+        p = outline(ring_dim, slots, min(self.least_levels + 2, 40), 40, self.options)
+        ranked = [
+            ranked_shapes(x, self.graph.sizes, p, self.max_upload(slots)) for x in self.blocks
+        ]
+        ranks = range(max(map(len, ranked), default=1))
+        return [tuple(shapes[min(rank, len(shapes) - 1)] for shapes in ranked) for rank in ranks]
+
+    def _packed(self, slots: int, shapes: tuple[Shape, ...], thrifty: bool) -> SlotGraph | None:
+        plans = list(zip(self.blocks, shapes, strict=True))
+        with suppress(UnsupportedError):
+            return pack(self.graph, self.structure, plans, slots, thrifty, self.options.guard)
+        return None
+
+    def packings(self, ring_dim: int, slots: int, thrifty: bool) -> Iterator[SlotGraph]:
+        found = (self.packed(slots, shapes, thrifty) for shapes in self.shapes(ring_dim, slots))
+        return (packed for packed in found if packed is not None)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    variant: Variant
+    schedule: Schedule
+    thrifty: bool
+
+    @property
+    def score(self) -> float:
+        packed = self.schedule.packed
+        penalty = upload_penalty(len(packed.find("upload")), self.variant.max_upload(packed.slots))
+        return self.schedule.seconds * float(penalty)
+
+
+class Search:
+    def __init__(
+        self, variants: list[Variant], options: Options, progress: Callable[[str], None]
+    ) -> None:
+        self.variants, self.options, self.progress = variants, options, progress
+        self.failures: list[NoParametersError] = []
+
+    def best(self) -> Candidate:
+        """Raises the failure that is easiest to mend if there is no plan."""
+        found = self._leveled()
+        if not found or min(x.schedule.parameters.levels for x in found) > SHALLOW:
+            found += self._bootstrapped()
+        if found:
+            return min(found, key=lambda x: x.score)
+        order = ["upload", "memory", "levels", "noise", "ring", "size"]
+        failures = self.failures or [NoParametersError("size")]
+        raise min(failures, key=lambda failure: (order.index(failure.limit), failure.needed))
+
+    def _attempt(
+        self, variant: Variant, thrifty: bool, schedule: Callable[[], Schedule]
+    ) -> list[Candidate]:
+        try:
+            made = schedule()
+            uploads = len(made.packed.find("upload"))
+            if self.options.max_upload and uploads > self.options.max_upload:
+                raise NoParametersError("upload", uploads)
+        except NoParametersError as failure:
+            self.failures.append(failure)
+            return []
+        return [Candidate(variant, made, thrifty)]
+
+    def _rings(self, variant: Variant) -> list[int]:
+        largest = max(map(variant.elements, variant.secrets))
+        rings = [*INSECURE_RINGS * self.options.insecure, *SECURE_BITS]
+        return [ring for ring in rings if largest <= MAX_TILES * ring // 2 >> 4 * (ring < 1 << 16)]
+
+    def _leveled(self) -> list[Candidate]:
+        found: list[Candidate] = []
+        for variant in self.variants:
+            levels, feasible = variant.least_levels, 0
+            for ring in self._rings(variant):
+                least = (levels + 1) * (least_scale_bits(ring, levels) + 2) + 60
+                if feasible < 2 and (self.options.insecure or least <= SECURE_BITS[ring]):
+                    first = self._on_ring(variant, ring, thorough=False)
+                    # Once everything fits one ciphertext, a larger ring only costs more.
+                    small = (
+                        max(variant.elements(x, padded=True) for x in variant.secrets) * 64 <= ring
+                    )
+                    feasible, found = feasible + bool(first) * (1 + small), found + first
+        for leader in sorted(found, key=lambda x: x.score)[:2]:
+            found += self._on_ring(
+                leader.variant, leader.schedule.parameters.ring_dim, thorough=True
+            )
+        return found
+
+    def _on_ring(self, variant: Variant, ring: int, thorough: bool) -> list[Candidate]:
+        """The first plan that works on this ring, or all on the short list."""
+        self.progress(f"packing for ring 2^{width(ring)}")
+        found: list[Candidate] = []
+        for thrifty in (False, True):
+            before = len(self.failures)
+            for packed in variant.packings(ring, ring // 2, thrifty):
+                for eager in (False, True)[: 1 + (thorough and len(packed) < 2000)]:
+                    plan = partial(
+                        without_bootstraps, packed, ring, eager, variant.budget, self.options
+                    )
+                    found += self._attempt(variant, thrifty, plan)
+                hopeless = (
+                    not found and self.failures[-1].limit in ("ring", "noise") and len(packed) > 500
+                )
+                if (found and not thorough) or hopeless:
+                    break
+            if not any(failure.limit == "memory" for failure in self.failures[before:]):
+                break
+        return found
+
+    def _bootstrapped(self) -> list[Candidate]:
+        """Ranks plans by a quick placement, and then places the best few properly."""
+        found: list[Candidate] = []
+        for variant in self.variants:
+            fitting = max(variant.elements(node, padded=True) for node in variant.secrets)
+            for ring in self._rings(variant)[:2] if self.options.insecure else (1 << 16, 1 << 17):
+                self.progress(f"placing bootstraps on ring 2^{width(ring)}")
+                for slots in sorted({min(max(fitting << more, 16), ring // 2) for more in (0, 2)}):
+                    chains = bootstrap_outlines(ring, slots, self.options)
+                    packed = next(variant.packings(ring, slots, True), None) if chains else None
+                    for p in chains if packed else ():
+                        assert packed is not None
+                        plan = partial(
+                            with_bootstraps, packed, p, False, variant.budget, self.options
+                        )
+                        found += self._attempt(variant, True, plan)
+        placed = []
+        for x in sorted(found, key=lambda x: x.score)[:3]:
+            plan = partial(
+                with_bootstraps,
+                x.schedule.packed,
+                x.schedule.parameters,
+                True,
+                x.variant.budget,
+                self.options,
+            )
+            placed += self._attempt(x.variant, True, plan)
+        return placed

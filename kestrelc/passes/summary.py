@@ -1,0 +1,188 @@
+"""The figures of a plan, as `--json` prints them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from kestrelc.approx.fit import Fit
+from kestrelc.approx.inverse import Inverse
+from kestrelc.ir.chain import log_qp
+from kestrelc.ir.cost import key_bytes
+from kestrelc.ir.slot_graph import Cipher, SlotGraph
+from kestrelc.ir.spec import refreshed_level
+from kestrelc.ir.tensor_graph import TensorGraph, Value
+from kestrelc.ir.usage import Usage, key_switches
+from kestrelc.passes.budget import error_by_source, planned
+from kestrelc.passes.budget.functions import FunctionPlan
+from kestrelc.passes.budget.softmax import SoftmaxPlan
+from kestrelc.passes.calibrate.intervals import FOLDS, Range
+from kestrelc.passes.noise_budget import noise_error, noise_gains
+from kestrelc.passes.options import Options
+from kestrelc.passes.schedule import Schedule
+
+ENOUGH_SAMPLES = 64
+HIGH_REFUSAL_RATE = 0.05
+
+
+def summary(
+    budgeted: TensorGraph, schedule: Schedule, graph: SlotGraph, samples: int, options: Options
+) -> dict[str, Any]:
+    p, usage = schedule.parameters, Usage.of(graph)
+    errors = error_by_source(budgeted, options.tolerance) | {
+        "noise": noise_error(noise_gains(graph), p)
+    }
+    seconds = usage.stage_seconds(p, options.max_memory)
+    on_seal = not p.bootstrapping and usage.working_bytes(p, "seal") <= options.max_memory
+    calibration = _calibration(budgeted, samples) if samples else None
+    stages: dict[str, list[Cipher]] = {}
+    for node in graph:
+        stages.setdefault(node.info.stage, []).append(node)
+    cache_bytes = usage.cache_bytes(p, options.max_memory)
+    return {
+        **{
+            name: getattr(p, name)
+            for name in (
+                "ring_dim",
+                "slots",
+                "levels",
+                "scale_bits",
+                "first_bits",
+                "digits",
+                "security_bits",
+            )
+        },
+        "log_qp": log_qp(p),
+        "bootstraps": len(graph.find("bootstrap")),
+        "key_switches": sum(map(key_switches, graph)),
+        "rotation_keys": usage.keys,
+        "upload_ciphertexts": len(graph.find("upload")),
+        "reply_ciphertexts": len(graph.find("reply")),
+        "key_bytes": key_bytes(p, usage.keys),
+        "cache_bytes": cache_bytes,
+        "memory_bytes": usage.working_bytes(p) + cache_bytes,
+        "predicted_seconds": sum(seconds.values()),
+        "tolerance": options.tolerance,
+        "predicted_error": sum(errors.values()),
+        "error_by_source": errors,
+        "guard": options.guard,
+        "engines": ["openfhe", *["seal"] * on_seal, "sim"],
+        "layouts": graph.layouts,
+        "warnings": _warnings(calibration, options),
+        "calibration": calibration,
+        "approximations": [entry for node in planned(budgeted) for entry in _approximations(node)],
+        "stages": [
+            {
+                "name": name,
+                "description": name,
+                "key_switches": sum(map(key_switches, nodes)),
+                "top_level": max(node.info.level for node in nodes),
+                "bottom_level": min(node.info.level for node in nodes),
+                "predicted_seconds": seconds[name],
+            }
+            for name, nodes in stages.items()
+        ],
+        "bootstrap_sites": [_site(graph, node) for node in graph.find("bootstrap")],
+        "bootstrap_placement": schedule.placement_seconds
+        and p.bootstrapping
+        and {
+            "iterations": p.bootstrapping.iterations,
+            "levels_after": refreshed_level(p),
+            "predicted_seconds": schedule.placement_seconds[0],
+            "as_late_as_possible_seconds": schedule.placement_seconds[1],
+        },
+    }
+
+
+def _site(graph: SlotGraph, node: Cipher) -> dict[str, str]:
+    assert graph.parameters is not None
+    pending, readers = [node], set()
+    while pending:
+        for user in graph.users(pending.pop()):
+            if user.info.stage == node.info.stage:
+                pending.append(user)
+            else:
+                readers.add(user.info.stage)
+    why = f"it is at the end of the chain, and {' and '.join(sorted(readers))} must still multiply"
+    why += f"; scaled down by {2 ** node['shrink']}, it comes back at level {node.info.level}"
+    return {"stage": node.info.stage, "value": node.info.stage.removeprefix("refresh_"), "why": why}
+
+
+def _entry(
+    fit: Fit | Inverse, of: str, observed: Range, fitted: Range, log: bool = False
+) -> dict[str, Any]:
+    ends = np.log(np.abs([observed, fitted])) if log else np.array([observed, fitted])
+    seen, covered = np.abs(np.diff(ends)).ravel().tolist()
+    extra = {"steps": fit.steps} if isinstance(fit, Inverse) else {"scale": 2**fit.squarings}
+    return {
+        "function": fit.source,
+        "of": of,
+        "observed": list(observed),
+        "fitted": list(fitted),
+        "margin": covered / seen - 1 if seen else 0.0,
+        "degree": fit.degree,
+        "error": fit.error,
+        **extra,
+    }
+
+
+def _approximations(node: Value) -> list[dict[str, Any]]:
+    plan, of = (
+        node.info.note,
+        node.args[0].info.name or f"the value at line {node.info.span and node.info.span.line}",
+    )
+    if isinstance(plan, FunctionPlan):
+        return [_entry(plan.fit, of, plan.argument.observed, plan.fitted)]
+    shift = plan.shift
+    kind = "linear" if shift.weights else "constant" if shift.constant else "none"
+    exp = _entry(plan.exp, of, shift.observed_exp, (plan.exp.lo, plan.exp.hi))
+    exp |= {"shift": kind, "rounds": shift.rounds}
+    if plan.scores.record and shift.constant:
+        exp["by_head"] = plan.scores.record.by_head(shift)
+    top = math.exp(shift.log_range[1])
+    first = (math.exp(shift.observed_log[0]), math.exp(shift.observed_log[1]))
+    fitted = [
+        (plan.denominators[0][0] * top, plan.denominators[0][1] * top),
+        *plan.denominators[1:],
+    ]
+    triples = zip(plan.inverses, [first, *fitted[1:]], fitted, strict=True)
+    return [
+        exp,
+        *(_entry(fit, f"the denominator of {of}", *ranges, log=True) for fit, *ranges in triples),
+    ]
+
+
+def _calibration(graph: TensorGraph, samples: int) -> dict[str, Any]:
+    refused = np.zeros(samples, bool)
+    for node in graph:
+        note = node.info.note
+        if node.op == "guard" and note is not None:
+            refused |= note
+        elif isinstance(note, FunctionPlan) and note.argument.refused is not None:
+            refused |= note.argument.refused
+        elif isinstance(note, SoftmaxPlan) and note.scores.record and note.shift.constant:
+            refused |= note.scores.record.refusals(note.shift)
+    tested = samples >= FOLDS
+    return {
+        "samples": samples,
+        "held_out": samples * tested,
+        "estimated_refusal_rate": float(refused.mean()) if tested else None,
+    }
+
+
+def _warnings(calibration: dict[str, Any] | None, options: Options) -> list[str]:
+    warnings = []
+    if calibration and calibration["samples"] < ENOUGH_SAMPLES:
+        warnings.append(
+            f"{calibration['samples']} calibration samples are too few to trust the intervals,"
+            f" so good inputs may be refused; give at least {ENOUGH_SAMPLES}"
+        )
+    if calibration and (rate := calibration["estimated_refusal_rate"] or 0) > HIGH_REFUSAL_RATE:
+        warnings.append(
+            f"about {rate:.0%} of such inputs will be refused; add samples or raise --margin"
+        )
+    if not options.guard:
+        warnings.append(
+            "the guard is off, so an input outside its range gives nonsense with no error"
+        )
+    return warnings
