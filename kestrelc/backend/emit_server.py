@@ -9,7 +9,7 @@ from kestrelc.backend.prose import INSECURE
 from kestrelc.backend.rendering import NATIVE, c_comment, hash_comment, render
 from kestrelc.errors import KestrelError
 from kestrelc.ir.executable import Executable
-from kestrelc.runtime.engines.protocol import refreshed_level
+from kestrelc.ir.spec import refreshed_level
 
 
 def server_files(executable: Executable, stem: str) -> dict[str, bytes]:

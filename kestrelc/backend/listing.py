@@ -1,5 +1,6 @@
 """What emitted C and emitted Python spell alike: the names of values, and the operands."""
 
+import re
 from collections.abc import Callable
 from itertools import count
 
@@ -20,6 +21,10 @@ class Listing:
 
     def name(self, register: int) -> str:
         return f"r[{self.cells[register]}]" if register in self.cells else f"v{register}"
+
+    def function(self, stage: Stage) -> str:
+        """The prefix keeps a stage's name apart from keywords and from the support code."""
+        return stage.name if re.match(r"stage\d", stage.name) else f"stage_{stage.name}"
 
     def uses_cells(self, stage: Stage) -> bool:
         return any(

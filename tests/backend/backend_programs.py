@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from kestrelc.frontend import parse_file
 from kestrelc.ir.executable import Coefficient, Executable, Instruction, Plain, Polynomial, Stage
 from kestrelc.ir.placement import Part, Vector, Walk
 from kestrelc.ir.spec import (
@@ -18,9 +19,11 @@ from kestrelc.ir.spec import (
     Parameters,
     Reading,
     Step,
+    refreshed_level,
 )
 from kestrelc.ir.tensor_graph import TensorGraph
-from kestrelc.runtime.engines.protocol import refreshed_level
+from kestrelc.passes.options import Options
+from kestrelc.pipeline import compile_graph
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SLOTS = 64
@@ -200,10 +203,6 @@ def bootstrapping(iterations, rotations=()):
 @functools.cache
 def attention():
     """examples/attn.kdsl, against attention in numpy."""
-    from kestrelc.frontend import parse_file
-    from kestrelc.passes.options import Options
-    from kestrelc.pipeline import compile_graph
-
     executable = compile_graph(parse_file(EXAMPLES / "attn.kdsl"), None, Options()).executable
     q, k, v = (executable.example[name] for name in "qkv")
     k, v = np.tile(k, (2, 1, 1)), np.tile(v, (2, 1, 1))
