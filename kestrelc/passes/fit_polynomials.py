@@ -11,6 +11,7 @@ from kestrelc.approx.inverse import Inverse
 from kestrelc.ir.tensor_graph import TensorGraph, Value
 from kestrelc.passes.budget.functions import FunctionPlan
 from kestrelc.passes.calibrate import RECALIBRATE
+from kestrelc.passes.calibrate.ranges import proved_range
 from kestrelc.passes.replace_max import Role
 
 
@@ -23,7 +24,11 @@ def fit_polynomials(graph: TensorGraph) -> TensorGraph:
             note = Role(note, what, (), (relative,) if isinstance(note.fit, Inverse) else ())
         return _fitted(new, node, args[0], note) if isinstance(note, Role) else None
 
-    return graph.rewrite(rule)
+    fitted = graph.rewrite(rule)
+    for node in fitted:
+        if not node.info.secret:
+            node.info.range = node.info.range or proved_range(fitted, node)
+    return fitted
 
 
 def _scaled(graph: TensorGraph, x: Value, factor: float) -> Value:

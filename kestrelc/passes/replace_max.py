@@ -22,7 +22,7 @@ from kestrelc.passes.budget.functions import FunctionPlan
 from kestrelc.passes.budget.softmax import SoftmaxPlan
 from kestrelc.passes.calibrate import RECALIBRATE, Argument
 from kestrelc.passes.calibrate.intervals import Range
-from kestrelc.passes.calibrate.shift import along, at_least_one, features, live_count
+from kestrelc.passes.calibrate.shift import along, at_least_one, features, live_count, ranged
 
 # A value can be up to twice its bound away from the average; over a whole row it is less.
 SPREAD = 1.5
@@ -129,10 +129,14 @@ class _Speller:
                     "mul", prior, apply("exp", apply("mul", apply("sub", bias, top), root))
                 )
             total = at_least_one(self.graph, apply("sum", prior, over=(self.axis,)))
-            x, gain = apply("mul", score, root), apply("mul", gain, apply("div", prior, total))
+            x, gain = (
+                apply("mul", score, root),
+                apply("mul", gain, ranged(apply("div", prior, total), 0, 1)),
+            )
         else:
             assert shift.per_log_count is not None
             log_count = apply("log", at_least_one(self.graph, self.count))
+            ranged(log_count, 0, math.log(self.graph.sizes[self.axis]))
             offset = apply("sub", shift.constant, apply("mul", log_count, shift.per_log_count))
             x = apply("add", apply("mul", self.score, root), offset)
         if shift.weights:

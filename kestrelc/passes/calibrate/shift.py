@@ -56,6 +56,12 @@ def at_least_one(graph: TensorGraph, count: Value) -> Value:
     return graph.apply("add", count, graph.apply("eq", count, 0))
 
 
+def ranged(node: Value, lo: float, hi: float) -> Value:
+    """For a cleartext value of which more is known than interval arithmetic would find."""
+    node.info.range = node.info.range if node.op == "const" else (lo, hi)
+    return node
+
+
 def features(graph: TensorGraph, live: Value, axis: str, row: str) -> list[Value]:
     """Averages over live keys: all of them, the first, the last, and those beside the query."""
     apply, key = graph.apply, graph.position(axis)
@@ -74,7 +80,7 @@ def features(graph: TensorGraph, live: Value, axis: str, row: str) -> list[Value
         present = apply("mul", pick, live)
         absent = apply("sub", 1, apply("sum", present, over=(axis,)))
         result.append(apply("add", present, apply("mul", absent, mean)))
-    return result
+    return [ranged(feature, 0, 1) for feature in result]
 
 
 @dataclass

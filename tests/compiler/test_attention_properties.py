@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+from attention_cases import SPELLINGS, Case, runner
+
+from kestrelc.ir.evaluate import evaluate
+from kestrelc.ir.evaluate_slots import evaluate_slots
+from kestrelc.ir.tensor_graph import TensorGraph
+from kestrelc.passes.pack import pack
+from kestrelc.passes.pack.blocks import find_blocks
+from kestrelc.passes.pack.layout import width
+from kestrelc.passes.pack.shapes import Shape
+from kestrelc.passes.pack.structure import Structure
+
+EXACT_PASSES = ("recognize_softmax", "simplify", "calibrate", "replace_max", "mask_after_exp")
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_every_pass_computes_attention(seed):
+    case = Case.random(seed)
+    compiled = case.compile(insecure=True)
+    arrays = case.draw(np.random.default_rng(seed))
+    exact, predicted = case.exact(arrays), compiled.executable.plan["predicted_error"]
+    assert predicted <= 1e-3
+    for name, graph in compiled.graphs.items():
+        # That a wholly masked row gives zeros is a rule of softmax, and not of its arithmetic.
+        if name == "parse" and not exact.all():
+            continue
+        found = (evaluate if isinstance(graph, TensorGraph) else evaluate_slots)(graph, arrays)
+        allowed = 1e-9 if name in ("parse", *EXACT_PASSES) else predicted
+        assert np.abs(found["out"] - exact).max() <= allowed, name
+    assert np.abs(runner(compiled.executable)(arrays)["out"] - exact).max() <= predicted
+
+
+@pytest.mark.parametrize("seed", range(100, 108))
+def test_attention_under_real_encryption(seed):
+    """The evaluator also compares the engine's level and degree with the plan's at every step."""
+    case = Case.random(seed)
+    executable = case.compile(insecure=True).executable
+    arrays = case.draw(np.random.default_rng(seed))
+    error = np.abs(runner(executable, None)(arrays)["out"] - case.exact(arrays)).max()
+    assert error <= executable.plan["predicted_error"]
+
+
+@pytest.mark.parametrize("seed", range(200, 240))
+def test_any_split_of_the_slots_is_right(seed):
+    """The search takes the few splits that are fast here. Other shapes will take the others."""
+    case, rng = Case.random(seed), np.random.default_rng(seed)
+    fitted = case.compile(insecure=True).graphs["fit_polynomials"].rewrite()
+    structure = Structure(fitted)
+    (block,) = find_blocks(fitted, structure)
+
+    def up_to(most):
+        return int(rng.integers(most + 1))
+
+    rows, keys = up_to(width(fitted.sizes.get(block.row, 1))), width(case.s)
+    diagonal = up_to(min(rows, keys))
+    heads = up_to(sum(width(fitted.sizes[axis]) for axis in block.heads))
+    outside = diagonal == 0 and up_to(1)
+    shape = Shape(
+        rows, diagonal, up_to(keys - diagonal), heads, up_to(2), up_to(diagonal), outside,
+        up_to(case.d > 1), up_to(case.dv > 1),
+    )  # fmt: skip
+    used = rows + shape.block_bits + heads + shape.lane_bits + up_to(1)
+    arrays = case.draw(rng)
+    packed = pack(fitted, structure, [(block, shape)], 1 << used, bool(up_to(1)), guard=True)
+    assert np.abs(evaluate_slots(packed, arrays)["out"] - case.exact(arrays)).max() <= 1e-3
+
+
+def test_every_spelling_gives_the_same_work():
+    plans = [Case(spelling=spelling).compile().executable.plan for spelling in SPELLINGS]
+    assert len({(plan["levels"], plan["key_switches"]) for plan in plans}) == 1
