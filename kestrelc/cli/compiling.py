@@ -64,7 +64,7 @@ def _check_usage(
     if dump_ir not in (None, "all"):
         from kestrelc.pipeline import PASSES
 
-        if dump_ir not in (names := dict.fromkeys(["parse", *PASSES, "all"])):
+        if dump_ir not in (names := [*PASSES, "all"]):
             raise click.UsageError(f"no pass is called {dump_ir!r}: choose from {', '.join(names)}")
 
 

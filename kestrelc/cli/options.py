@@ -25,7 +25,7 @@ _COMPILE_OPTIONS = (
     click.option("--exp-degree", type=int, help="Degree of exp's polynomial, before squaring."),
     click.option("--recip-degree", type=int, help="Divide by one polynomial of this degree."),
     click.option("--max-levels", type=int, help="Limit the modulus chain, and bootstrap."),
-    click.option("--max-memory", metavar="SIZE", help="The server's memory. [default: 12G]"),
+    click.option("--max-memory", metavar="SIZE", help="The server's memory. [default: 16G]"),
     click.option("--max-upload", type=int, help="Most ciphertexts in a request."),
     click.option("--no-guard", is_flag=True, help="Send no witnesses, and give up the guarantee."),
     click.option("--insecure", is_flag=True, help="Allow small rings, for experiments."),

@@ -132,7 +132,7 @@ def _approximations(approximations: Sequence[Plan]) -> list[Row]:
             f"{fit['margin']:.0%}",
             str(fit["degree"]),
             f"{fit['error']:.1e}",
-            f"F = {fit['scale']:g}" if fit.get("scale") else "",
+            f"F = {fit['scale']:g}" if fit.get("scale", 1) > 1 else "",
             _count(fit["steps"], "step") if fit.get("steps") else "",
         ]
         for fit in approximations
@@ -148,7 +148,7 @@ def _stages(stages: Sequence[Plan]) -> list[Row]:
             f"{stage['top_level']} to {stage['bottom_level']}",
             f"{stage['key_switches']:,}",
             f"{stage['predicted_seconds']:.3f}",
-            stage["description"],
+            "" if stage["description"] == stage["name"] else stage["description"],
         ]
         for stage in stages
     ]

@@ -2,12 +2,16 @@
 
 import secrets
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from kestrelc.runtime.codecs.scratch import named_copy, saved_by_name
 from kestrelc.runtime.container import Blob
 from kestrelc.runtime.engines.protocol import Ciphertext
 from kestrelc.runtime.engines.seal_engine import SEAL
+
+# Where the header of every object of SEAL's has its major and minor version.
+_RELEASE_BYTES = slice(3, 5)
 
 
 class SEALCodec:
@@ -16,7 +20,22 @@ class SEALCodec:
 
     def _load(self, target: Any, blob: Blob) -> None:
         with named_copy(blob) as name:
-            target.load(self._engine.context, name)
+            try:
+                target.load(self._engine.context, name)
+            except RuntimeError:
+                self._check_release(blob)
+                raise
+
+    def _check_release(self, blob: Blob) -> None:
+        """SEAL refuses the files of its other minor releases, without saying which."""
+        header = self._engine.seal.Serialization.SEALHeader()
+        ours = f"{header.version_major}.{header.version_minor}"
+        theirs = ".".join(map(str, replace(blob, size=_RELEASE_BYTES.stop).read()[_RELEASE_BYTES]))
+        if theirs != ours:
+            raise ValueError(
+                f"it was written by SEAL {theirs}, and this is SEAL {ours};"
+                " the client and the server need the same version of tenseal"
+            )
 
     def name_key_set(self) -> str:
         return secrets.token_hex(16)
