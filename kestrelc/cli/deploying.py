@@ -81,14 +81,21 @@ def eval_command(
 
 @contextmanager
 def _processes(count: int) -> Iterator["Executor | None"]:
-    from concurrent.futures import ProcessPoolExecutor
+    from concurrent.futures import InvalidStateError, ProcessPoolExecutor
     from multiprocessing import get_context
 
     if count == 1:
         yield None
         return
-    with ProcessPoolExecutor(count, get_context("spawn"), _end_with_parent) as pool:
-        yield pool
+    report = threading.excepthook
+    # Ctrl-C both kills the workers and cancels their requests. On older Pythons, the pool's own
+    # thread then prints a traceback.
+    threading.excepthook = lambda failure: failure.exc_type is InvalidStateError or report(failure)
+    try:
+        with ProcessPoolExecutor(count, get_context("spawn"), _end_with_parent) as pool:
+            yield pool
+    finally:
+        threading.excepthook = report
 
 
 def _end_with_parent() -> None:

@@ -101,6 +101,8 @@ def replies_in_order(
         while pending:
             yield pending.popleft().result()
     except BrokenExecutor as error:
+        # The executor is failing the others, and would trip over one that was cancelled.
+        pending.clear()
         raise KestrelError("a worker died, perhaps for want of memory") from error
     finally:
         for future in pending:
