@@ -200,12 +200,13 @@ def _assemble(
     digest = hashlib.sha256(
         repr((client, code.stages, polynomials, list(code.coefficients))).encode()
     )
-    for vector in code.vectors:
+    vectors = tuple(pending.made() for pending in code.vectors)
+    for vector in vectors:
         digest.update(f"{vector.mask} {vector.turn}".encode() + vector.values.tobytes())
     return Executable(
         client=replace(client, program_id=digest.hexdigest()[:32]),
         stages=code.stages,
-        vectors=tuple(code.vectors),
+        vectors=vectors,
         polynomials=polynomials,
         coefficients=tuple(code.coefficients),
         cache_bytes=plan["cache_bytes"],

@@ -9,8 +9,7 @@ from typing import Generic, TypeVar
 
 from kestrelc.approx.fit import Fit
 from kestrelc.ir.executable import Coefficient, Instruction, Plain, Polynomial, Stage
-from kestrelc.ir.placement import Vector
-from kestrelc.ir.slot_graph import Cipher, Clear, SlotGraph, Source
+from kestrelc.ir.slot_graph import Cipher, Clear, Pending, SlotGraph, Source
 from kestrelc.ir.usage import execution_order
 
 Entry = TypeVar("Entry", bound=Hashable)
@@ -31,7 +30,7 @@ class Table(dict[Entry, int], Generic[Entry]):
 
 class Linearized:
     def __init__(self, graph: SlotGraph) -> None:
-        self.vectors: Table[Vector] = Table()
+        self.vectors: Table[Pending] = Table()
         self.publics: Table[Source] = Table()
         self.coefficients: Table[Coefficient] = Table()
         self._fits: Table[Fit] = Table()

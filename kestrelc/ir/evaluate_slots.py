@@ -23,7 +23,7 @@ def evaluate_slots(graph: SlotGraph, arrays: Mapping[str, Array]) -> dict[str, A
         return source.gain * gather(known(source.value), source.placement, graph.sizes, graph.slots)
 
     def plain(clear: Clear) -> Array:
-        vector = np.resize(clear.vector.period() if clear.vector else 1, graph.slots)
+        vector = np.resize(clear.vector.made().period() if clear.vector else 1, graph.slots)
         return clear.number * vector * (packed(clear.public) if clear.public else 1)
 
     def slots(node: Cipher, xs: list[Array]) -> Array:

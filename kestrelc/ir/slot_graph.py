@@ -10,7 +10,7 @@ and asks for it to be rescaled before what follows.
 """
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from kestrelc.approx.fit import Fit
 from kestrelc.ir.graph import Graph, Node
 from kestrelc.ir.placement import Placement, Vector
 from kestrelc.ir.spec import Parameters
+from kestrelc.ir.tensor import Array
 from kestrelc.ir.tensor_graph import Value
 
 MULTIPLICATIONS = ("product", "weighted")
@@ -34,12 +35,25 @@ class Source:
     gain: float = 1.0
 
 
+@dataclass(frozen=True, eq=False)
+class Pending:
+    """A `Vector` whose values are worked out only if its plan is chosen."""
+
+    values: Callable[[], Array]
+    mask: int
+    turn: int
+    real: bool
+
+    def made(self) -> Vector:
+        return Vector(self.values(), self.mask, self.turn)
+
+
 @dataclass(frozen=True)
 class Clear:
     """A cleartext operand: the product of a number and whichever of the rest are set."""
 
     factor: float = 1.0
-    vector: Vector | None = None
+    vector: Pending | None = None
     public: Source | None = None
     # A weighted sum of a fit's Chebyshev coefficients.
     coefficient: tuple[Fit, tuple[tuple[int, float], ...]] | None = None
@@ -162,14 +176,14 @@ def _is_real(source: Source | None) -> bool:
     return source is None or not any(part.phase for part in source.placement)
 
 
+def clears(op: str, attrs: Mapping[str, Any]) -> Sequence[Clear]:
+    return attrs["by"] if op == "weighted" else [attrs["by"]] if op == "offset" else ()
+
+
 def _real(op: str, args: Sequence[Cipher], attrs: dict[str, Any]) -> bool:
-    clears = {"weighted": attrs.get("by"), "offset": [attrs.get("by")]}.get(op) or ()
     return (
         op != "times_i"
         and _is_real(attrs.get("source"))
         and all(arg.info.real for arg in args)
-        and all(
-            _is_real(c.public) and not (c.vector and c.vector.values.dtype.kind == "c")
-            for c in clears
-        )
+        and all(_is_real(c.public) and (not c.vector or c.vector.real) for c in clears(op, attrs))
     )

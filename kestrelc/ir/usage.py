@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from kestrelc.ir.cost import Costs, bootstrap_seconds, ciphertext_bytes, key_bytes
-from kestrelc.ir.slot_graph import Cipher, SlotGraph
+from kestrelc.ir.slot_graph import Cipher, SlotGraph, clears
 from kestrelc.ir.spec import Parameters, rotation_steps
 
 # Python, the libraries, and what malloc holds on to.
@@ -76,9 +76,7 @@ class Usage:
             stage, level = node.info.stage, node.args[0].info.level if node.args else 0
             for kind, count in _work(node, hoisted).items():
                 work[stage, kind, node.info.level if kind == "add" else level] += count
-            for clear in {"weighted": node.attrs.get("by"), "offset": [node.attrs.get("by")]}.get(
-                node.op
-            ) or ():
+            for clear in clears(node.op, node.attrs):
                 if clear.public:
                     work[stage, "encode", level] += 1
                 elif clear.vector or node.op == "offset":

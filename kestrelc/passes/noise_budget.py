@@ -21,6 +21,11 @@ LONG_TAIL, SHORT_TAIL, SPIKE_TAIL = 8.0, 5.0, 3.5
 
 def noise_gains(graph: SlotGraph) -> Array:
     """For each source of noise, the variance in the outputs per unit of its variance."""
+    return sum(noise_effects(graph).values(), np.zeros(6))
+
+
+def noise_effects(graph: SlotGraph) -> dict[Hashable, Array]:
+    """The same, for each marked value."""
     variance: dict[Cipher, Array] = {}
     effects: dict[Hashable, Array] = {}
     for node in graph:
@@ -32,7 +37,7 @@ def noise_gains(graph: SlotGraph) -> Array:
         if mark:
             effect = total * mark.sensitivity**2
             effects[mark.owner] = np.maximum(effects.get(mark.owner, 0), effect)
-    return sum(effects.values(), np.zeros(6))
+    return effects
 
 
 def _added(node: Cipher) -> Array:

@@ -139,6 +139,7 @@ def _approximations(node: Value) -> list[dict[str, Any]]:
     exp |= {"shift": kind, "rounds": shift.rounds}
     if plan.scores.record and shift.constant:
         exp["by_head"] = plan.scores.record.by_head(shift)
+        exp["histograms"] = plan.scores.record.histograms(shift)
     top = math.exp(shift.log_range[1])
     first = (math.exp(shift.observed_log[0]), math.exp(shift.observed_log[1]))
     fitted = [

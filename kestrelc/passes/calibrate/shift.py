@@ -16,6 +16,7 @@ from kestrelc.passes.calibrate.intervals import Range, Widening, folds
 CALIBRATED_ROUNDS = 4
 # Fewer samples cannot tell one row from another.
 SAMPLES_FOR_ROW_CONSTANTS = 16
+HISTOGRAM_SCORES = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +95,8 @@ class ScoreRecord:
     widening: Widening
     # One array a sample: [head, row, (count, low, high, the log-sum-exps..., the features...)].
     _samples: list[Array] = field(default_factory=list)
+    # [head, row, key] with NaN where masked, for the first few samples only.
+    _scores: list[Array] = field(default_factory=list)
     _shifts: dict[tuple[int, bool], Shift] = field(default_factory=dict)
 
     @staticmethod
@@ -118,6 +121,8 @@ class ScoreRecord:
         for pick in picks:
             picked = compute("dot", [whole, pick], {"over": (self.axis,)})
             columns.append(picked.over(axes[:-1]))
+        if len(self._scores) * x.size < HISTOGRAM_SCORES:
+            self._scores.append(np.where(mask, x, np.nan).reshape(-1, *shape[-2:]))
         table = np.stack(columns, -1, dtype=np.float32)
         self._samples.append(table.reshape(-1, shape[-2], len(columns)))
 
@@ -147,6 +152,24 @@ class ScoreRecord:
             ]
         )
         return [{"exp": head[:2], "log_denominator": head[2:]} for head in ends.T.round(3).tolist()]
+
+    def histograms(self, shift: Shift) -> dict[str, dict[str, list[float]]]:
+        table, first = np.stack(self._samples), len(self._scores)
+        _, high, log_sum, _ = self._residuals(table, shift)
+        below_top = (np.stack(self._scores) - table[:first, ..., 2:3]) / 2**shift.rounds
+
+        def histogram(values: Array, interval: Range) -> dict[str, list[float]]:
+            counts, edges = np.histogram(values[np.isfinite(values)], 40, interval)
+            return {
+                "edges": edges.round(4).tolist(),
+                "counts": counts.tolist(),
+                "interval": [*interval],
+            }
+
+        return {
+            "exp": histogram(below_top + high[:first, ..., None], shift.exp_range),
+            "log_denominator": histogram(log_sum[table[..., 0] > 0], shift.log_range),
+        }
 
     def _fit(self, table: Array, rounds: int, linear: bool) -> Shift:
         live = table[..., 0] > 0

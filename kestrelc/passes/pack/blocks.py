@@ -13,6 +13,7 @@ from kestrelc.passes.pack.structure import (
     is_product,
     is_upload,
     secret_args,
+    unrenamed,
 )
 
 
@@ -138,9 +139,7 @@ def _origin(graph: TensorGraph, x: Value, block: frozenset[Value]) -> tuple[int,
     from_client = not any(node.op == "poly" and node["key"] for node in ancestors)
     if not projections:
         return 0, from_client
-    source = projections[-1].args[0]
-    while source.op == "rename":
-        source = source.args[0]
+    source = unrenamed(projections[-1].args[0])
     return math.prod(graph.sizes[axis] for axis in projections[-1]["over"]), is_upload(source)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kestrelc.ir.placement import Placement, Vector, gather
-from kestrelc.ir.slot_graph import Cipher, Clear, Mark, SlotGraph, Source
+from kestrelc.ir.slot_graph import Cipher, Clear, Mark, Pending, SlotGraph, Source
 from kestrelc.ir.tensor import Array, Axes, Tensor, compute, union
 from kestrelc.ir.tensor_graph import TensorGraph, Value, scalar
 
@@ -74,17 +74,18 @@ class Builder:
     """`thrifty` spends more key switches to need fewer rotation keys."""
 
     def __init__(self, tensors: TensorGraph, slots: int, thrifty: bool) -> None:
-        self.tensors, self.slots, self.thrifty = tensors, slots, thrifty
-        self.sizes = dict(tensors.sizes)
+        self.tensors, self.sizes, self.slots, self.thrifty = tensors, tensors.sizes, slots, thrifty
         self.graph = SlotGraph(slots, tensors.sizes)
-        self._vectors: dict[Hashable, Vector] = {}
+        self.real_parts: set[Cipher] = set()
+        self._vectors: dict[Hashable, Pending] = {}
 
-    def constant(self, values: Array, mask: int, turn: int = 0) -> Clear:
-        if not mask and values.dtype.kind != "c":
-            return Clear(float(values[0]))
-        key = (hashlib.blake2b(values.tobytes()).digest(), mask, turn % (1 << mask.bit_length()))
-        vector = self._vectors.setdefault(key, Vector(values, *key[1:]))
-        return Clear(vector=vector, peak=float(np.abs(values).max()))
+    def constant(self, slots: Array) -> Clear:
+        vector, real = Vector.of(slots), slots.dtype.kind != "c"
+        if real and not vector.mask:
+            return Clear(float(slots[0]))
+        key = (hashlib.blake2b(vector.values.tobytes()).digest(), vector.mask)
+        known = self._vectors.setdefault(key, Pending(lambda: vector.values, vector.mask, 0, real))
+        return Clear(vector=known, peak=float(np.abs(vector.values).max()))
 
     def clear(self, factor: Factor, placement: Placement, within: Placement = ()) -> Clear:
         """`factor` in the slots of `within`, which is by default all of `placement`, else zero."""
@@ -93,10 +94,8 @@ class Builder:
             assert not factor.constant
             real = Source(factor.public, placement)
             return Clear(factor.number, public=real, peak=factor.peak * math.sqrt(2))
-        vector = Vector.of(
-            gather(factor.constant or UNIT, within or placement, self.sizes, self.slots)
-        )
-        clear = self.constant(vector.values, vector.mask).times(factor.number)
+        slots = gather(factor.constant or UNIT, within or placement, self.sizes, self.slots)
+        clear = self.constant(slots).times(factor.number)
         if factor.public:
             public = Source(factor.public, placement)
             return replace(clear, public=public, peak=clear.peak * factor.peak)
@@ -108,10 +107,10 @@ class Builder:
         if len(fixed) < 2:
             return list(clears)
         terms = (
-            c.factor * np.resize(c.vector.period() if c.vector else 1, self.slots) for c in fixed
+            c.factor * np.resize(c.vector.made().period() if c.vector else 1, self.slots)
+            for c in fixed
         )
-        total = Vector.of(sum(terms, np.zeros(self.slots)))
-        return [self.constant(total.values, total.mask), *(c for c in clears if c.public)]
+        return [self.constant(sum(terms, np.zeros(self.slots))), *(c for c in clears if c.public)]
 
     def add(self, terms: Iterable[Cipher]) -> Cipher:
         first, *rest = terms
@@ -131,6 +130,7 @@ class Builder:
         """Twice the real part."""
         total = self.add([x, self.graph.apply("conjugate", x)])
         total.info.real = True
+        self.real_parts.add(total)
         return total
 
     def rotate(self, x: Cipher, step: int) -> Cipher:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from kestrelc.ir.slot_graph import Cipher
-from kestrelc.ir.tensor import Tensor, union
+from kestrelc.ir.tensor import union
 from kestrelc.passes.pack.builder import ONE, Builder, Factor
 from kestrelc.passes.pack.layout import Grid, Layout, Packed, Tile, UnsupportedError
-from kestrelc.passes.pack.linear_map import linear_map
+from kestrelc.passes.pack.linear_map import Map, linear_map
 
 
 def _partner(tile: Tile, grid: Grid) -> Tile:
@@ -55,7 +55,7 @@ def convert(build: Builder, x: Packed, target: Layout, number: float) -> tuple[P
     if x.grid.imag:
         x, number = split(build, x), number / 2
     if x.grid.bits != target.bits:
-        return linear_map(build, x, target, x.axes, (Tensor.of((), number),), ()), 1.0
+        return linear_map(build, x, target, x.axes, Map(number)), 1.0
     return pair_up(build, x, target) if target.imag else x, number
 
 

@@ -52,16 +52,16 @@ def merge(build: Builder, layout: Diagonals, tile: Tile, lanes: list[Cipher], by
 
 
 def row_sum(build: Builder, layout: Diagonals, x: Packed) -> Packed:
+    # A sum of real parts is the real part of the sum, which takes one conjugation and not many.
+    late = all(cipher in build.real_parts for cipher in x.tiles.values())
     terms: dict[Tile, dict[int, list[Cipher]]] = defaultdict(lambda: defaultdict(list))
     for tile, cipher in x.tiles.items():
-        terms[Tile(tile.offsets)][tile.giant].append(cipher)
-    lanes, axes = (1 << layout.lane_bits) - 1, without(x.axes, [layout.key])
-    tiles = {
-        rows: build.fold(
-            _over_keys(build, layout, {i: build.add(xs) for i, xs in by_giant.items()}), lanes
-        )
-        for rows, by_giant in terms.items()
-    }
+        terms[Tile(tile.offsets)][tile.giant].append(cipher.args[0] if late else cipher)
+    lanes, axes, tiles = (1 << layout.lane_bits) - 1, without(x.axes, [layout.key]), {}
+    for rows, by_giant in terms.items():
+        sums = {giant: build.add(ciphers) for giant, ciphers in by_giant.items()}
+        total = build.fold(_over_keys(build, layout, sums), lanes)
+        tiles[rows] = build.real_part(total) if late else total
     return Packed(layout.queries.on(axes), axes, tiles, x.dirty - {layout.key}, lanes)
 
 

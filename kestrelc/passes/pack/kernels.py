@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from kestrelc.ir.slot_graph import Cipher, Source
-from kestrelc.ir.tensor import Axes, Tensor, union, without
+from kestrelc.ir.tensor import Axes, union, without
 from kestrelc.ir.tensor_graph import Value
 from kestrelc.passes.pack import diagonals, polynomial
 from kestrelc.passes.pack.builder import ONE, Builder, Factor
@@ -19,15 +19,14 @@ from kestrelc.passes.pack.layout import (
     Packed,
     Tile,
     UnsupportedError,
-    width,
 )
-from kestrelc.passes.pack.linear_map import linear_map
+from kestrelc.passes.pack.linear_map import Map, linear_map
 from kestrelc.passes.pack.planner import Anchors
-from kestrelc.passes.pack.structure import Structure, is_projection, is_upload
+from kestrelc.passes.pack.structure import Structure, is_projection, is_upload, unrenamed
 
 Result = tuple[Packed, Factor]
-# Stands for the source's axis in `take`, where both sides have the same one.
-TAKEN = "<taken>"
+# Rotations add far more noise than encoding does, so an upload is enlarged and the weights shrunk.
+UPLOAD_BOOST = 32.0
 
 
 class Get(Protocol):
@@ -238,30 +237,23 @@ class Kernels:
     def _projection(self, node: Value, grid: Grid, factor: Factor) -> Result:
         build, axes, (x, constant) = self.build, node.info.axes, node.args
         folded, left = (factor, ONE) if _foldable(node, factor) else (ONE, factor)
-        if node.op == "take":
-            axis = node["axis"]
-            build.sizes[TAKEN] = build.sizes[axis]
-            picks = np.equal.outer(constant["value"].array, np.arange(build.sizes[axis]))
-            weight, over = Tensor.of([axis, TAKEN], picks), (TAKEN,)
-            source = self.get(x, grid.real(), junk_ok=True).renamed(axis, TAKEN)
-        else:
-            weight, over = constant["value"], node["over"]
-            source = self.get(x, self._source_grid(node, grid), junk_ok=True)
-        self._begin(node)
+        weights = (folded.constant,) if folded.constant else ()
         target = wanted = grid.on(axes)
-        if node.op == "dot" and not wanted.imag:
+        if node.op == "take":
+            source = self.get(x, grid.real(), junk_ok=True)
+            picks = {node["axis"]: constant["value"].array.astype(np.intp)}
+            what = Map(folded.number, weights, picks=picks)
+        else:
+            boost = UPLOAD_BOOST if is_upload(unrenamed(x)) else 1.0
+            source = self.get(x, self._source_grid(node, grid), Factor(boost), junk_ok=True)
             # Two outputs in each slot halve the multiplications, and taking them apart is cheap.
-            new = without(axes, x.info.axes)
-            spare = [
-                (a, k)
-                for a in new
-                for k in range(width(build.sizes[a]))
-                if (a, k) not in wanted.bits
-            ]
-            target = replace(wanted, imag=spare[0], conjugated=False) if spare else wanted
-        number = folded.number / (1 if target == wanted else 2)
-        weights = (weight, Tensor.of((), number), *([folded.constant] if folded.constant else []))
-        result = linear_map(build, source, target, axes, weights, over)
+            spare = wanted.spare(without(axes, x.info.axes), build.sizes)
+            if spare and not wanted.imag:
+                target = Grid(wanted.bits, spare[0])
+            number = folded.number / boost / (1 if target == wanted else 2)
+            what = Map(number, (constant["value"], *weights), node["over"])
+        self._begin(node)
+        result = linear_map(build, source, target, axes, what)
         return result if target == wanted else split(build, result), left
 
     def _source_grid(self, node: Value, target: Grid) -> Grid:

@@ -63,15 +63,18 @@ class Grid:
 
         return Grid(tuple(map(moved, self.bits)), moved(self.imag), self.conjugated)
 
+    def spare(self, axes: Sequence[str], sizes: Sizes) -> list[Bit]:
+        """The bits of `axes` that number the tiles."""
+        every = [(axis, k) for axis in axes for k in range(width(sizes[axis]))]
+        return [bit for bit in every if bit not in self.bits and bit != self.imag]
+
     def filled(
         self, axes: Sequence[str], sizes: Sizes, free: Iterable[int] | None = None
     ) -> "Grid":
         """With the bits of `axes` that have no place put in `free` slot bits, as far as they go."""
         bits = list(self.bits)
-        spare = [(a, k) for a in axes for k in range(width(sizes[a]))]
-        spare = [bit for bit in spare if bit not in bits and bit != self.imag]
         places = [i for i in (range(len(bits)) if free is None else free) if bits[i] is None]
-        for place, bit in zip(places, spare, strict=False):
+        for place, bit in zip(places, self.spare(axes, sizes), strict=False):
             bits[place] = bit
         return replace(self, bits=tuple(bits))
 

@@ -8,158 +8,170 @@ sides, and that no weight depends on, take no part, so a diagonal is stored once
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache, partial
 
 import numpy as np
 
 from kestrelc.ir.placement import move_bits
-from kestrelc.ir.slot_graph import Cipher, Clear
+from kestrelc.ir.slot_graph import Cipher, Clear, Pending
 from kestrelc.ir.tensor import Array, Axes, Tensor, union, without
-from kestrelc.passes.pack.builder import UNIT, Builder
+from kestrelc.passes.pack.builder import Builder
 from kestrelc.passes.pack.layout import Grid, Packed, Tile, UnsupportedError
 
-MAX_ENTRIES = 1 << 26
+# Slots of weights, over all the diagonals of one map.
+MAX_STORED = 1 << 27
 
 
 @dataclass(frozen=True)
-class _Map:
-    build: Builder
-    source: Packed
-    target: Grid
-    weights: tuple[Tensor, ...]
-    over: Axes
-    # The slot bits that take part, and the axes that do.
-    active: tuple[int, ...]
-    axes: Axes
-    # Outermost bits that hold summed positions. They stay put, and are folded afterwards.
-    folded: int
+class Map:
+    """result[i] = number * sum along `over` of (source[picks[i]] * each of `weights`)."""
+
+    number: float = 1.0
+    weights: tuple[Tensor, ...] = ()
+    over: Axes = ()
+    picks: Mapping[str, Array] = field(default_factory=dict)
 
 
-def linear_map(
-    build: Builder,
-    source: Packed,
-    target: Grid,
-    axes: Axes,
-    weights: tuple[Tensor, ...],
-    over: Axes,
-) -> Packed:
-    """The sum along `over` of `source` times each of `weights`, in `target`. `source` is real."""
-    bits = source.grid.bits
-    weighed = union(
-        over, *(weight.axes for weight in weights), target.imag[:1] if target.imag else ()
-    )
-    active = tuple(
-        i
-        for i, (old, new) in enumerate(zip(bits, target.bits, strict=True))
-        if old != new or source.junk >> i & 1 or (new and new[0] in weighed)
-    )
-    moved = (bit[0] for i in active for bit in (bits[i], target.bits[i]) if bit)
-    involved = union(weighed, moved)
-    # An axis that takes part does so with all of its bits, so that its padding can be told.
-    active = tuple(
-        i for i, bit in enumerate(target.bits) if i in active or (bit and bit[0] in involved)
-    )
-    outer = range(max((i + 1 for i, bit in enumerate(target.bits) if bit), default=0), len(bits))
-    summed = source.grid.slot_mask(over)
-    spare = [i for i in outer if not bits[i] or summed >> i & 1]
-    folded = sum(1 << i for i in outer if summed >> i & 1) if len(spare) == len(outer) else 0
-    folded = 0 if source.junk >> outer.start else folded
-    plan = _Map(build, source, target, weights, over, active, involved, folded)
-
-    tables: dict[tuple[Tile, Tile], dict[int, Array]] = {}
-    terms: dict[Tile, list[tuple[Cipher, dict[int, Array]]]] = defaultdict(list)
-    passive = without(axes, involved)
-    for tile in target.tiles(axes, build.sizes):
-        for start in source.grid.tiles(without(source.axes, passive), build.sizes):
-            key = (tile.on(without(axes, passive)), start)
-            if key not in tables:
-                tables[key] = _diagonals(plan, *key)
-            cipher = source.tiles[tile.on(source.axes, **dict(start.offsets))]
-            terms[tile].append((cipher, tables[key]))
-    steps = {step for table in tables.values() for step in table}
+def linear_map(build: Builder, source: Packed, target: Grid, axes: Axes, what: Map) -> Packed:
+    """`source` must be real."""
+    frame = _Frame(build, source, target, what)
+    passive = without(axes, frame.axes)
+    starts = source.grid.tiles(without(source.axes, passive), build.sizes)
+    routes = {
+        tile: [
+            (source.tiles[tile.on(source.axes, **dict(start.offsets))], route)
+            for start in starts
+            if (route := frame.route(tile.on(without(axes, passive)), start)).steps
+        ]
+        for tile in target.tiles(axes, build.sizes)
+    }
+    distinct = {route for found in routes.values() for _, route in found}
+    if sum(len(route.steps) for route in distinct) * len(frame.here) > MAX_STORED:
+        raise UnsupportedError
+    steps = {step for route in distinct for step in route.steps}
     unit = math.gcd(*steps) or 1
-    babies = _baby_steps(build, steps, unit, len(source.tiles) / len(terms))
-    clears: dict[tuple[int, int], Clear] = {}
-    mask = sum(1 << i for i in active)
+    babies = _baby_steps(build, steps, unit, len(source.tiles) / len(routes))
+    peak = abs(what.number) * math.prod(float(np.abs(w.array).max()) for w in what.weights)
 
-    def total(found: list[tuple[Cipher, dict[int, Array]]]) -> Cipher:
+    @cache
+    def turned(cipher: Cipher, baby: int) -> Cipher:
+        return build.stepped(build.settled(cipher), unit, baby)
+
+    @cache
+    def diagonal(route: _Route, step: int, giant: int) -> Clear:
+        vector = Pending(partial(route.diagonal, step), frame.mask, -giant, real=not target.imag)
+        return Clear(vector=vector, peak=peak * (1 if vector.real else math.sqrt(2)))
+
+    def total(found: list[tuple[Cipher, _Route]]) -> Cipher:
         by_giant: dict[int, list[tuple[Cipher, Clear]]] = defaultdict(list)
-        for cipher, table in found:
-            for step, values in table.items():
+        for cipher, route in found:
+            for step in route.steps:
                 baby = step // unit % babies
                 giant = step - baby * unit
-                if (id(table), step) not in clears:
-                    clears[id(table), step] = build.constant(values, mask, -giant)
-                turned = build.stepped(build.settled(cipher), unit, baby)
-                by_giant[giant].append((turned, clears[id(table), step]))
-        sums = {giant: build.weighted(pairs) for giant, pairs in by_giant.items()}
-        return build.fold(
-            build.horner(sums or {0: build.weighted([(found[0][0], Clear(0.0))])}), folded
-        )
+                by_giant[giant].append((turned(cipher, baby), diagonal(route, step, giant)))
+        sums = {giant: build.weighted(terms) for giant, terms in by_giant.items()}
+        return build.fold(build.horner(sums), frame.folded)
 
-    tiles = {tile: total(found) for tile, found in terms.items()}
+    tiles = {tile: total(found) for tile, found in routes.items()}
     return Packed(target, axes, tiles, source.dirty & set(passive))
 
 
 def _baby_steps(build: Builder, steps: set[int], unit: int, sources_per_target: float) -> int:
     def rotations(babies: int) -> float:
-        small = max((step // unit % babies for step in steps), default=0)
+        small = max(step // unit % babies for step in steps)
         large = len({step // unit // babies for step in steps})
         return small * sources_per_target * (1 if build.thrifty else 0.65) + large
 
     return min((1 << i for i in range(8)), key=rotations)
 
 
-def _positions(grid: Grid, tile: Tile, slots: Array) -> dict[str, Array]:
-    return {
-        axis: offset + move_bits(grid.walk(axis, 0).bits, 0, 1 << len(grid.bits))[slots]
-        for axis, offset in tile.offsets
-    }
-
-
-def _slots_over(bits: list[int] | tuple[int, ...]) -> Array:
-    """Every slot number that is zero outside `bits`, in order."""
+def _slots_within(mask: int) -> Array:
+    """Every slot number that is zero outside `mask`, in order."""
+    bits = [i for i in range(mask.bit_length()) if mask >> i & 1]
     return move_bits(tuple(enumerate(bits)), 0, 1 << len(bits))
 
 
-def _diagonals(plan: _Map, tile: Tile, start: Tile) -> dict[int, Array]:
-    """For each distance, the weight that each active slot of `tile` gives to that slot of `start`."""
-    source, sizes, slots = plan.source.grid, plan.build.sizes, plan.build.slots
-    summed = source.slot_mask(plan.over) & ~plan.folded
-    here = _slots_over(plan.active)[:, None]
-    choices = _slots_over([i for i in plan.active if summed >> i & 1])[None, :]
-    if here.size * choices.size > MAX_ENTRIES:
-        raise UnsupportedError
-    found: list[tuple[Array, Array, Array]] = []
-    for part in plan.target.placement(tile):
-        at = _positions(plan.target, Tile(tuple((w.axis, w.offset) for w in part.walks)), here)
-        there = here & ~(source.slot_mask(plan.axes) & ~plan.folded | plan.source.junk) | choices
-        valid = np.ones((here.size, 1), bool)
-        for axis, offset in start.offsets:
-            if axis not in plan.over:
-                valid &= at[axis] & ~source.held(axis) == offset
-                there = there | sum((at[axis] >> k & 1) << i for i, k in source.walk(axis, 0).bits)
-        if not valid.any():
-            continue
-        at |= _positions(source, start.on(plan.over), there)
-        values = _weights(plan.weights, at, sizes) * valid * (1j**part.phase if part.phase else 1)
-        rows, columns = np.nonzero(np.broadcast_to(values, there.shape))
-        steps = (there[rows, columns] - here[rows, 0] + slots // 2) % slots - slots // 2
-        found.append((steps, rows, np.broadcast_to(values, there.shape)[rows, columns]))
-    distances = np.unique(np.concatenate([np.unique(steps) for steps, _, _ in found] or [[]]))
-    if len(distances) * here.size > MAX_ENTRIES:
-        raise UnsupportedError
-    table = np.zeros((len(distances), here.size), complex if plan.target.imag else float)
-    for steps, rows, values in found:
-        table[np.searchsorted(distances, steps), rows] += values
-    return dict(zip(distances.astype(int).tolist(), table, strict=True))
+def _positions(grid: Grid, offsets: Mapping[str, int], slots: Array) -> dict[str, Array]:
+    return {
+        axis: offset + move_bits(grid.walk(axis, 0).bits, 0, 1 << len(grid.bits))[slots]
+        for axis, offset in offsets.items()
+    }
 
 
-def _weights(
-    weights: tuple[Tensor, ...], at: Mapping[str, Array], sizes: Mapping[str, int]
-) -> Array:
-    """Zero wherever a position is padding."""
-    inside = {axis: np.minimum(index, sizes[axis] - 1) for axis, index in at.items()}
-    values = [w.array[tuple(inside[axis] for axis in w.axes)] for w in weights or (UNIT,)]
-    result: Array = math.prod([*(index < sizes[axis] for axis, index in at.items()), *values])
-    return result
+class _Frame:
+    """Which axes and slot bits take part in a map."""
+
+    def __init__(self, build: Builder, source: Packed, target: Grid, what: Map) -> None:
+        self.sizes, self.slots, self.what = build.sizes, build.slots, what
+        self.source, self.target = source.grid, target
+        pairs = list(enumerate(zip(self.source.bits, target.bits, strict=True)))
+        moved = [bit[0] for _, bits in pairs if bits[0] != bits[1] for bit in bits if bit]
+        weighed = (weight.axes for weight in what.weights)
+        self.axes = union(
+            what.over, what.picks, moved, [target.imag[0]] if target.imag else [], *weighed
+        )
+        # Summed positions outside all that the target uses stay put, and are folded afterwards.
+        outer = -1 << max((i + 1 for i, (_, bit) in pairs if bit), default=0)
+        leaving = self.source.slot_mask(self.axes) | source.junk
+        summed = self.source.slot_mask(what.over)
+        self.folded = summed & outer if leaving & outer == summed & outer else 0
+        self.summed, self.leaving = summed & ~self.folded, leaving & ~self.folded
+        self.mask = leaving | target.slot_mask(self.axes)
+        self.here = _slots_within(self.mask)
+        self.route = cache(partial(_Route, self))
+
+    def inside(self, at: Mapping[str, Array]) -> Array:
+        valid = np.ones(len(next(iter(at.values()), self.here)), bool)
+        for axis, index in at.items():
+            valid &= index < self.sizes[axis]
+        return valid
+
+
+class _Route:
+    """From the source tile `start` to the target tile `tile`."""
+
+    def __init__(self, frame: _Frame, tile: Tile, start: Tile) -> None:
+        self.frame, self.tile, self.start = frame, tile, start
+        self.summed_at = dict(start.on(frame.what.over).offsets)
+        gaps = np.concatenate([fixed - frame.here[rows] for _, rows, _, fixed in self._parts()])
+        choices = _slots_within(frame.summed)
+        if self.summed_at:
+            choices = choices[frame.inside(_positions(frame.source, self.summed_at, choices))]
+        reached, half = np.zeros(frame.slots, bool), frame.slots // 2
+        for gap in np.unique(gaps):
+            reached[(gap + choices + half) % frame.slots] = True
+        self.steps: list[int] = (np.flatnonzero(reached) - half).tolist()
+        # Only the plan that wins is asked for its diagonals.
+        self.parts = cache(self._parts)
+
+    def _parts(self) -> list[tuple[complex, Array, dict[str, Array], Array]]:
+        """For each half of a slot: the active slots that this route feeds, their positions, and
+        their source slots but for the summed bits."""
+        frame, parts = self.frame, []
+        for part in frame.target.placement(self.tile):
+            at = _positions(frame.target, {w.axis: w.offset for w in part.walks}, frame.here)
+            valid, fixed = frame.inside(at), frame.here & ~frame.leaving
+            for axis, offset in self.start.offsets:
+                if axis not in frame.what.over:
+                    picks = frame.what.picks.get(axis)
+                    index = at[axis] if picks is None else picks.take(at[axis], mode="clip")
+                    valid &= index & ~frame.source.held(axis) == offset
+                    fixed |= sum((index >> k & 1) << i for i, k in frame.source.walk(axis, 0).bits)
+            rows = np.flatnonzero(valid)
+            at = {axis: index[rows] for axis, index in at.items()}
+            parts.append((1j**part.phase if part.phase else 1, rows, at, fixed[rows]))
+        return parts
+
+    def diagonal(self, step: int) -> Array:
+        frame = self.frame
+        values = np.zeros(len(frame.here), complex if frame.target.imag else float)
+        for phase, rows, at, fixed in self.parts():
+            there = (frame.here[rows] + step) % frame.slots
+            at = at | _positions(frame.source, self.summed_at, there)
+            hit = there & ~frame.summed == fixed
+            for axis in self.summed_at:
+                hit &= at[axis] < frame.sizes[axis]
+            weights = (w.array[tuple(at[axis][hit] for axis in w.axes)] for w in frame.what.weights)
+            values[rows[hit]] += math.prod(weights, start=phase * frame.what.number)
+        return values

@@ -15,6 +15,10 @@ def is_upload(node: Value) -> bool:
     return node.op in ("input", "encrypt")
 
 
+def unrenamed(node: Value) -> Value:
+    return unrenamed(node.args[0]) if node.op == "rename" else node
+
+
 def is_product(node: Value) -> bool:
     """Of two ciphertexts."""
     return node.op in ("mul", "dot") and node.args[1].info.secret
