@@ -1,5 +1,6 @@
 """From a parsed graph to an executable."""
 
+import gc
 import hashlib
 import sys
 from collections.abc import Callable, Mapping
@@ -65,7 +66,9 @@ def compile_graph(
     options: Options,
     progress: Progress | None = None,
 ) -> Compilation:
-    limit = sys.getrecursionlimit()
+    limit, thresholds = sys.getrecursionlimit(), gc.get_threshold()
+    # The search makes many small objects, and would spend a third of its time collecting none.
+    gc.set_threshold(200_000)
     sys.setrecursionlimit(max(limit, RECURSION_LIMIT))
     try:
         return _compile(
@@ -75,6 +78,7 @@ def compile_graph(
         raise CompileError("the program chains too many operations one after another") from None
     finally:
         sys.setrecursionlimit(limit)
+        gc.set_threshold(*thresholds)
 
 
 def _samples(source: TensorGraph, calibration: Mapping[str, Any] | None) -> Samples:

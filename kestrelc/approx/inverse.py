@@ -28,7 +28,8 @@ class Inverse:
     def reaching(ratio: float, error: float) -> "Inverse":
         """The fewest steps, for an interval whose ends have this ratio."""
         radius = max(math.tanh(math.log(ratio) / 4), 1e-3)
-        steps = math.log2(math.log(error / 2.5) / math.log(min(radius, 1 - 1e-15)))
+        last = error / (1 + math.sqrt(1 + error))
+        steps = math.log2(math.log(last) / math.log(min(radius, 1 - 1e-15)))
         return Inverse(radius, max(1, math.ceil(steps)))
 
     @property

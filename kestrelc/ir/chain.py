@@ -20,10 +20,14 @@ def log_qp(p: Parameters) -> int:
     return p.first_bits + p.levels * p.scale_bits + 1 + SPECIAL_BITS * p.special_primes
 
 
+def group_bits(p: Parameters) -> int:
+    """Of the largest group of primes in a key switch."""
+    return p.first_bits + (math.ceil((p.levels + 1) / p.digits) - 1) * p.scale_bits
+
+
 def with_digits(p: Parameters, digits: int) -> Parameters:
     """OpenFHE takes enough special primes to exceed the largest group by 5 bits."""
-    group = math.ceil((p.levels + 1) / digits)
-    bits = p.first_bits + (group - 1) * p.scale_bits
+    bits = group_bits(replace(p, digits=digits))
     return replace(p, digits=digits, special_primes=math.ceil((bits + 5) / SPECIAL_BITS))
 
 

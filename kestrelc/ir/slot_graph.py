@@ -153,6 +153,9 @@ def amplifications(node: Cipher) -> list[float]:
         return [
             y.info.bound * (1 + 0.42 * (x is y)) for x, y in zip(node.args, others, strict=True)
         ]
+    if len(node.args) == 2 and "conjugate" in (x.op for x in node.args):
+        # Likewise those of a value and its conjugate.
+        return [math.sqrt(2)] * 2
     growth = 2.0 ** (node["grow"] - node["shrink"]) if node.op == "bootstrap" else 1.0
     return [growth * math.sqrt(node.attrs.get("count", 1))] * len(node.args)
 

@@ -38,6 +38,8 @@ class TensorInfo:
     span: Span | None = None
     # Holds for every input that the guard accepts.
     range: tuple[float, float] | None = None
+    # For a sum: a bound that holds whatever the signs of its terms.
+    mass: float | None = None
     # The most that any output moves per unit of independent error in each element of this value.
     sensitivity: float | None = None
     # What one pass leaves for the next: observations, then the approximation chosen from them.
@@ -46,6 +48,11 @@ class TensorInfo:
     @property
     def secret(self) -> bool:
         return self.visibility is Visibility.SECRET
+
+    @property
+    def place(self) -> str:
+        """For text that goes into compiled files, which must not hold the source's path."""
+        return f"line {self.span.line}" if self.span else "an unknown line"
 
     @property
     def bound(self) -> float:

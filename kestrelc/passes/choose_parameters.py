@@ -6,7 +6,15 @@ ring 2^14, 7 levels   ->   28-bit primes under a 34-bit one, 2 digits, log QP 35
 import math
 from dataclasses import dataclass, replace
 
-from kestrelc.ir.chain import MAX_FIRST_BITS, MAX_SCALE_BITS, digit_counts, is_secure, with_digits
+from kestrelc.ir.chain import (
+    MAX_FIRST_BITS,
+    MAX_SCALE_BITS,
+    SPECIAL_BITS,
+    digit_counts,
+    group_bits,
+    is_secure,
+    with_digits,
+)
 from kestrelc.ir.slot_graph import SlotGraph
 from kestrelc.ir.spec import Parameters
 from kestrelc.ir.usage import Usage
@@ -41,7 +49,7 @@ def choose_parameters(
                 outline.scale_bits, min(MAX_SCALE_BITS, MAX_FIRST_BITS - headroom) + 1
             )
         )
-        p = next((p for p in sized if noise_error(gains, p) <= budget), None)
+        p = next((p for p in sized if _portable(p) and noise_error(gains, p) <= budget), None)
         if p is None:
             failures.append(NoParametersError("noise"))
         elif p.security_bits and not is_secure(p):
@@ -54,3 +62,11 @@ def choose_parameters(
         order = ["memory", "ring", "noise"]
         raise min(failures, key=lambda failure: (order.index(failure.limit), failure.needed))
     return min(choices, key=lambda choice: choice.seconds)
+
+
+def _portable(p: Parameters) -> bool:
+    """Keys must suit a native server on OpenFHE 1.5.1, which leaves less room over a group.
+
+    Its bootstrap keys differ from those of later releases in any case.
+    """
+    return bool(p.bootstrapping) or group_bits(p) > SPECIAL_BITS * (p.special_primes - 1)

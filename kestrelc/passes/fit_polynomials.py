@@ -19,7 +19,10 @@ def fit_polynomials(graph: TensorGraph) -> TensorGraph:
     def rule(new: TensorGraph, node: Value, args: list[Value]) -> Value | None:
         note = node.info.note
         if isinstance(note, FunctionPlan) and node.op in ("exp", "tanh", "power"):
-            what = node.args[0].info.name or f"the argument of the {note.fit.source} at {new.span}"
+            what = (
+                node.args[0].info.name
+                or f"the argument of the {note.fit.source} at {node.info.place}"
+            )
             relative = (node.info.sensitivity or 0) * node.info.bound
             note = Role(note, what, (), (relative,) if isinstance(note.fit, Inverse) else ())
         return _fitted(new, node, args[0], note) if isinstance(note, Role) else None

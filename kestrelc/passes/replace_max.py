@@ -57,6 +57,7 @@ def replace_max(graph: TensorGraph) -> TensorGraph:
                     numerator, inverse, _ = quotients[p]
                     total = new.apply("dot", numerator, v, **node.attrs)
                     _know(total, node.info.bound * numerator.info.bound, "weighted_values")
+                    total.info.mass = total.info.bound
                     total.info.sensitivity = (node.info.sensitivity or 0) * inverse.info.bound
                     return new.apply("mul", total, inverse)
             return None
@@ -90,7 +91,7 @@ class _Speller:
         heads = without(softmax.info.axes, [self.axis, self.row])
         roles = {**dict.fromkeys(heads, "head"), self.row: "row", self.axis: "key"}
         self.roles = tuple(item for item in roles.items() if item[0])
-        self.subject = score.info.name or f"the score at {softmax.info.span}"
+        self.subject = score.info.name or f"the score at {softmax.info.place}"
         self.count = live_count(graph, live, self.axis)
         pairs = list(zip(self.plan.inverses, self.plan.denominators, strict=True))
         self.gains = [_gain(fit, interval) for fit, interval in pairs]
@@ -164,7 +165,11 @@ class _Speller:
         ]
         weighted = apply("mul", self.score, reduce(lambda a, b: apply("add", a, b), terms))
         assert shift.centre is not None
-        part = apply("add", apply("sum", weighted, over=(self.axis,)), shift.centre)
+        # Until it is copied along its row, noise in the shift is only another shift.
+        weighted.info.sensitivity = 0.0
+        total = apply("sum", weighted, over=(self.axis,))
+        total.info.mass = self.score.info.bound * sum(np.abs(w.array) for w in shift.weights).max()
+        part = apply("add", total, shift.centre)
         reach = (shift.exp_range[1] - shift.exp_range[0]) / 2
         what = f"the shift of {self.subject}"
         apply("guard", part, lo=-reach, hi=reach, what=what, advice=RECALIBRATE, roles=self.roles)
@@ -174,6 +179,7 @@ class _Speller:
         apply, shift, gain = self.apply, self.plan.shift, self.gains[now]
         fit, (lo, hi) = self.plan.inverses[now], self.plan.denominators[now]
         total = apply("sum", e, over=(self.axis,))
+        total.info.mass = gain * hi
         # A row with no live key must still have a denominator in range. Its numerator is zero.
         empty = apply("mul", apply("eq", self.count, 0), gain * (lo + hi) / 2)
         if empty.op != "const" or empty["value"].array.any():

@@ -129,7 +129,7 @@ def _entry(
 def _approximations(node: Value) -> list[dict[str, Any]]:
     plan, of = (
         node.info.note,
-        node.args[0].info.name or f"the value at line {node.info.span and node.info.span.line}",
+        node.args[0].info.name or f"the value at {node.info.place}",
     )
     if isinstance(plan, FunctionPlan):
         return [_entry(plan.fit, of, plan.argument.observed, plan.fitted)]

@@ -17,7 +17,7 @@ from kestrelc.passes.calibrate.observe import Samples
 from kestrelc.passes.options import Options
 
 # The rest, and whatever the approximations leave of this, is for noise and rounding.
-APPROXIMATION_SHARE = 0.7
+APPROXIMATION_SHARE = 0.8
 
 
 def rounding_step(tolerance: float) -> float:
@@ -29,7 +29,7 @@ def budget_error(graph: TensorGraph, samples: Samples, options: Options) -> list
     sites = [node for node in graph if approximated(node)]
     share = APPROXIMATION_SHARE * options.tolerance / max(len(sites), 1)
     choices: dict[Value, list[SoftmaxPlan] | list[FunctionPlan]] = {
-        node: plan_softmax(node, graph.sizes[node["axis"]], share, gains[node].aligned, options)
+        node: plan_softmax(node, graph.sizes[node["axis"]], share, gains[node], options)
         if node.op == "softmax"
         else [plan_function(node, share, gains[node].aligned, options)]
         for node in sites

@@ -120,7 +120,7 @@ class _Calibrator:
             lo -= NOISE_ALLOWANCE * min(hi - lo, abs(lo) or np.inf)
             hi += NOISE_ALLOWANCE * min(hi - lo, abs(hi) or np.inf)
         new.info.range = max(lo, proved[0]), min(hi, proved[1])
-        advice = f"widen the range promised at {promise.info.span}, or recalibrate without it"
+        advice = f"widen the range promised at {promise.info.place}, or recalibrate without it"
         graph.apply("guard", new, lo=lo, hi=hi, what=name, advice=advice)
 
     def magnitude(self, graph: TensorGraph, node: Value, new: Value) -> None:
@@ -132,7 +132,7 @@ class _Calibrator:
         if node.op == "softmax" or new.info.bound <= max(-lo, hi) * (1 if is_values else 2):
             return
         new.info.range = lo, hi
-        what = node.info.name or f"the value at {node.info.span}"
+        what = node.info.name or f"the value at {node.info.place}"
         guard = graph.apply("guard", new, lo=lo, hi=hi, what=what, advice=RECALIBRATE)
         guard.info.note = refused
 

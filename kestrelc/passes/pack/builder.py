@@ -196,8 +196,7 @@ def know(
 ) -> Cipher:
     """Records what is known of x from the meaning of its value."""
     x.info.bound = min(x.info.bound, bound)
-    old = x.info.mark
-    if sensitivity is not None:
-        kept = old.sensitivity if old and old.owner == owner else 0.0
-        x.info.mark = Mark(owner, max(sensitivity, kept))
+    # One ciphertext can stand for several values, and the most sensitive of them counts.
+    if sensitivity is not None and not (x.info.mark and x.info.mark.sensitivity >= sensitivity):
+        x.info.mark = Mark(owner, sensitivity)
     return x

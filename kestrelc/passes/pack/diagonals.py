@@ -56,7 +56,9 @@ def row_sum(build: Builder, layout: Diagonals, x: Packed) -> Packed:
     late = all(cipher in build.real_parts for cipher in x.tiles.values())
     terms: dict[Tile, dict[int, list[Cipher]]] = defaultdict(lambda: defaultdict(list))
     for tile, cipher in x.tiles.items():
-        terms[Tile(tile.offsets)][tile.giant].append(cipher.args[0] if late else cipher)
+        term = cipher.args[0] if late else cipher
+        term.info.mark = cipher.info.mark
+        terms[Tile(tile.offsets)][tile.giant].append(term)
     lanes, axes, tiles = (1 << layout.lane_bits) - 1, without(x.axes, [layout.key]), {}
     for rows, by_giant in terms.items():
         sums = {giant: build.add(ciphers) for giant, ciphers in by_giant.items()}

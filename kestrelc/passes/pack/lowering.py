@@ -5,6 +5,7 @@ they can: a layout to the client or to a projection, which produce any layout fo
 into an upload, weights, coefficients, or a mask that is needed anyway.
 """
 
+import math
 from dataclasses import replace
 
 from kestrelc.ir.tensor import union
@@ -149,9 +150,10 @@ class Lowering:
     def _record(self, node: Value, packed: Packed, factor: Factor) -> Packed:
         if factor.is_number and factor.number:
             size, paired = abs(factor.number), packed.layout.pairs(packed.axes)
-            bound = float("inf") if packed.junk else node.info.bound * size * (1 + 0.42 * paired)
+            # A junk slot holds parts of two neighbouring sums.
+            bound = 2 * (node.info.mass or math.inf) if packed.junk else node.info.bound
             sensitivity = node.info.sensitivity and node.info.sensitivity / size
             for cipher in packed.tiles.values():
-                know(cipher, bound, node, sensitivity)
+                know(cipher, bound * size * math.sqrt(1 + paired), node, sensitivity)
             self.made.setdefault(node, []).append((packed, factor.number))
         return packed

@@ -1,7 +1,6 @@
 """The engine on OpenFHE's Python package."""
 
 import ctypes
-import importlib
 import os
 import weakref
 from collections.abc import Sequence
@@ -21,12 +20,13 @@ from kestrelc.runtime.engines.protocol import Ciphertext, Plaintext
 def load_openfhe() -> Any:
     # OpenMP's default is to spin for long, which is 20 times slower when a core is busy.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
-    fhe = importlib.import_module("openfhe")
+    import openfhe
+
     # Every operation frees megabytes. Unless malloc keeps them, the next one faults them in again.
     mmap_threshold, trim_threshold, top_pad = -3, -1, -2
     for option, size in ((mmap_threshold, 1 << 25), (trim_threshold, 1 << 29), (top_pad, 1 << 24)):
         ctypes.CDLL(None).mallopt(option, size)
-    return fhe
+    return openfhe
 
 
 class OpenFHE:
