@@ -31,8 +31,9 @@ def level_chart(stages: Sequence[Stage]) -> Chart:
         if not groups or position - groups[-1][0] >= FLAG_SPACING:
             groups.append([])
         groups[-1].append(position)
-    flags = tuple((group[0], f"{len(group)}B" if group[1:] else "B") for group in groups)
+    flags = tuple(((group[0] + group[-1]) / 2, str(len(group))) for group in groups)
     caption = f"{len(steps):,} instructions, in the order that they run."
     caption += " The level jumps up where work turns to an earlier value, and down where a value"
     caption += " is dropped for the reply, as a guarded one is."
+    caption += " The numbers above the plot count the bootstraps there." * bool(flags)
     return Chart("Level of each instruction", caption, x, y, shapes, flags)
