@@ -31,7 +31,8 @@ def make_data(folder: Path = EXAMPLES) -> None:
     def write(
         name: str, weights: dict[str, Any], inputs: str, shape: tuple[int, ...], spread: float
     ) -> None:
-        save_file(weights, data / f"{name}.safetensors")
+        if weights:
+            save_file(weights, data / f"{name}.safetensors")
         for kind, count in SAMPLES.items():
             arrays = {key: normal(count, *shape, spread=spread) for key in inputs.split()}
             np.savez(data / f"{name}.{kind}.npz", **arrays)
@@ -47,6 +48,8 @@ def make_data(folder: Path = EXAMPLES) -> None:
 
     table = {"relative_attention_bias.weight": normal(16, 2, spread=1)}
     write("t5_bias", table, "q k v", (2, 16, 8), spread=0.5)
+
+    write("stacked", {}, "x", (4, 8), spread=0.5)
 
 
 if __name__ == "__main__":
