@@ -159,8 +159,8 @@ def _explained(
         )
     if limit == "levels":
         return CompileError(
-            f"no plan within the tolerance fits in {options.max_levels} levels;"
-            f" bootstraps need a chain of at least {MIN_BOOTSTRAP_LEVELS}",
+            f"no plan within the tolerance fits in {options.max_levels} levels, even with"
+            f" bootstraps, which themselves take {MIN_BOOTSTRAP_LEVELS - 3} or more",
             hint=f"the nearest that works without them is --max-levels {needed}",
         )
     cause = {

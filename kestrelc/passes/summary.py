@@ -23,6 +23,8 @@ from kestrelc.passes.schedule import Schedule
 
 ENOUGH_SAMPLES = 64
 HIGH_REFUSAL_RATE = 0.05
+# These only take a value down to where its reader is, so they say nothing of a stage's own work.
+LEAVING = ("drop", "rescale", "reply", "upload")
 
 
 def summary(
@@ -77,7 +79,9 @@ def summary(
                 "description": name,
                 "key_switches": sum(map(key_switches, nodes)),
                 "top_level": max(node.info.level for node in nodes),
-                "bottom_level": min(node.info.level for node in nodes),
+                "bottom_level": min(
+                    x.info.level for x in nodes if x.op not in LEAVING or x is nodes[0]
+                ),
                 "predicted_seconds": seconds[name],
             }
             for name, nodes in stages.items()

@@ -3,7 +3,7 @@
 For a softmax the error is relative: the sum of the errors in a row's weights.
 
 Bounds from the ranges hold for every accepted input, but they multiply from one approximation to
-the next, by far more than real errors do. So where another approximation lies downstream, and
+the next, by far more than real errors do. So between one approximation and another, if
 there are samples, the gain is measured on them and multiplied by `SAFETY`.
 """
 
@@ -36,7 +36,16 @@ def approximated(node: Value) -> bool:
 
 def sensitivities(graph: TensorGraph, samples: Samples) -> dict[Value, Gain]:
     upstream = set(graph.needed_by([x for node in graph if approximated(node) for x in node.args]))
-    sites = [node for node in graph if node in upstream and (approximated(node) or averaged(node))]
+    after: set[Value] = set()
+    for node in graph:
+        if approximated(node) or after.intersection(node.args):
+            after.add(node)
+    sites = [
+        node
+        for node in graph
+        if node in upstream and node in after
+        if approximated(node) or averaged(node) or len(graph.users(node)) > 1
+    ]
     measured = _measure(graph, sites, samples) if samples and sites else {}
     gains = {node: np.full(2, float(node.op == "output")) for node in graph}
     for node in reversed(list(graph)):

@@ -79,7 +79,7 @@ class _Calibrator:
             new = graph.copy_node(node, args)
             if node.op in FITTED and node.info.secret:
                 new.info.note = self.argument(node, args[0])
-                new.info.range = _image(graph, new)
+                new.info.range = _image(new)
         if node.op == "softmax":
             new.info.note = self.scores(node, args)
         new.info.range = new.info.range or proved_range(graph, new)
@@ -160,7 +160,7 @@ class _Calibrator:
         if (bases * sign).min() <= 0:
             new = graph.copy_node(node, [x])
             new.info.note = self.argument(node, x)
-            new.info.range = _image(graph, new)
+            new.info.range = _image(new)
             return new
         logs = np.log(bases * sign)
         centre = logs.mean(0)
@@ -169,17 +169,19 @@ class _Calibrator:
         centred = (logs - centre).reshape(len(logs), -1)
         extremes = np.column_stack([centred.min(1), centred.max(1)])
         (lo, hi), refused = self.interval(extremes)
-        typical = Tensor.of(x.info.axes if centre.ndim else (), sign * np.exp(centre))
-        base = graph.apply("mul", x, Tensor.of(typical.axes, 1 / typical.array))
+        typical = sign * np.exp(centre)
+
+        def times(value: Value, factor: Array) -> Value:
+            constant = graph.const(Tensor.of(x.info.axes if centre.ndim else (), factor))
+            constant.info.range = proved_range(graph, constant)
+            return graph.apply("mul", value, constant)
+
+        base = times(x, 1 / typical)
         base.info.range, base.info.name = proved_range(graph, base), node.args[0].info.name
-        power = graph.copy_node(node, [base])
-        power.info.note = _narrowed(
-            (math.exp(lo), math.exp(hi)), refused, np.exp(extremes), base.info.range
-        )
-        power.info.range = _image(graph, power)
-        undo = graph.const(Tensor.of(typical.axes, typical.array**exponent))
-        undo.info.range = proved_range(graph, undo)
-        return graph.apply("mul", power, undo)
+        power, interval = graph.copy_node(node, [base]), (math.exp(lo), math.exp(hi))
+        power.info.note = _narrowed(interval, refused, np.exp(extremes), base.info.range)
+        power.info.range = _image(power)
+        return times(power, typical**exponent)
 
     def scores(self, node: Value, args: list[Value]) -> Scores:
         record = self.seen.scores.get(node) if self.seen.extremes else None
@@ -209,7 +211,7 @@ def _narrowed(calibrated: Range, refused: Array, extremes: Array, proved: Range 
     )
 
 
-def _image(graph: TensorGraph, node: Value) -> Range:
+def _image(node: Value) -> Range:
     """The range of a fitted function, whose interval must lie in its domain."""
     lo, hi = node.info.note.range
     exponent = node.attrs.get("exponent")
