@@ -9,9 +9,9 @@ from pathlib import Path
 from urllib.parse import quote, unquote_to_bytes
 
 from kestrelc.backend import rendering
-from kestrelc.backend.prose import INSECURE
 from kestrelc.errors import KestrelError
 from kestrelc.ir.executable import Executable
+from kestrelc.runtime.results import INSECURE
 from kestrelc.runtime.store import executable_from_bytes, executable_to_bytes
 from kestrelc.runtime.stored import Stored
 

@@ -13,8 +13,9 @@ from kestrelc.backend import rendering
 from kestrelc.backend.bundle import bundle
 from kestrelc.backend.listing import Listing
 from kestrelc.backend.packed_vectors import pack_vectors
-from kestrelc.backend.prose import INSECURE, describe_polynomial, summary
+from kestrelc.backend.prose import describe_polynomial, summary
 from kestrelc.ir.executable import Executable, Stage
+from kestrelc.runtime.results import INSECURE
 
 SCRIPT = "kestrelc.backend.script"
 # safetensors would be a third package to install.

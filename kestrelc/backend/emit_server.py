@@ -5,11 +5,11 @@ import zlib
 
 from kestrelc.backend.emit_c import c_files
 from kestrelc.backend.packed_vectors import pack_vectors
-from kestrelc.backend.prose import INSECURE
 from kestrelc.backend.rendering import NATIVE, c_comment, hash_comment, render
 from kestrelc.errors import KestrelError
 from kestrelc.ir.executable import Executable
 from kestrelc.ir.spec import refreshed_level
+from kestrelc.runtime.results import INSECURE
 
 
 def server_files(executable: Executable, stem: str) -> dict[str, bytes]:

@@ -3,9 +3,9 @@
 from kestrelc.ir.executable import Executable, Polynomial
 from kestrelc.ir.spec import ClientSpec
 from kestrelc.ir.tensor import outside_shape
+from kestrelc.runtime.results import INSECURE
 from kestrelc.version import __version__
 
-INSECURE = "INSECURE: compiled with --insecure, on a ring too small to protect any data."
 MOST_CHECKS_SHOWN = 40
 
 

@@ -5,7 +5,6 @@ import hashlib
 import io
 import json
 import sys
-import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,16 +12,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from kestrelc.backend.prose import INSECURE
 from kestrelc.errors import KestrelError, OutOfRangeError
 from kestrelc.ir.placement import Vector
 from kestrelc.ir.spec import ClientSpec
 from kestrelc.ir.tensor import Array
 from kestrelc.runtime.arrays import conform, read_arrays
-from kestrelc.runtime.atomic import file_errors, replacing
+from kestrelc.runtime.atomic import file_errors
 from kestrelc.runtime.client import input_shapes
 from kestrelc.runtime.engines.openfhe_engine import OpenFHE, load_openfhe
 from kestrelc.runtime.evaluator import Evaluator, Handle
+from kestrelc.runtime.results import INSECURE, write_npz
 from kestrelc.runtime.session import Session, silent
 
 # An operation, the cell for its result, its operands' cells, its numbers, and the cells to free.
@@ -59,15 +58,6 @@ def unpack_data(spec: ClientSpec, npz: bytes) -> tuple[list[Vector], dict[str, A
 
 def _open_safetensors(path: Path) -> NoReturn:
     raise ValueError("this script reads only .npz and .npy files")
-
-
-def write_outputs(path: Path, outputs: Mapping[str, Array], spec: ClientSpec) -> None:
-    # numpy.savez would take an output called `file` for its own parameter.
-    with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
-        archive.comment = b"" if spec.parameters.security_bits else INSECURE.encode()
-        for name, array in outputs.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
 
 
 def run_encrypted(
@@ -110,7 +100,7 @@ def main(
             raise KestrelError(f"cannot write {options.output}: it is also the input")
         outputs, seconds = run_encrypted(spec, program, vectors, cache_bytes, arrays)
         if options.output:
-            write_outputs(options.output, outputs, spec)
+            write_npz(options.output, outputs, spec)
     except KestrelError as error:
         print(f"error: {error}", file=sys.stderr)
         return 3 if isinstance(error, OutOfRangeError) else 1

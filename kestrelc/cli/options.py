@@ -53,8 +53,19 @@ def open_program(file: str, options: dict[str, Any], progress: "Progress") -> "k
         flags = ", ".join(f"--{name.replace('_', '-')}" for name in given)
         raise click.UsageError(f"{file} is already compiled, so {flags} cannot apply")
     else:
-        program = kestrelc.load(file, progress=progress)
+        program = _load(file, progress)
     warn_if_insecure(program.executable.client.parameters.security_bits)
+    return program
+
+
+def _load(file: str, progress: "Progress") -> "kestrelc.Program":
+    from kestrelc.cli.summaries import plan_text
+    from kestrelc.runtime.consistency import rehearsing
+
+    program = kestrelc.load(file, progress=progress)
+    # A stored plan has no schema, and this reads every figure that a command will.
+    with rehearsing(file):
+        plan_text(file, program.plan)
     return program
 
 

@@ -34,7 +34,8 @@ def run(
     """
     from kestrelc.cli.summaries import run_text
     from kestrelc.program.inputs import named_arrays
-    from kestrelc.program.outputs import SIMULATED, check_npz, paths_among, write_npz
+    from kestrelc.program.outputs import check_npz, paths_among
+    from kestrelc.runtime.results import SIMULATED, write_npz
 
     if output is not None:
         check_npz(Path(output), paths_among(file, inputs, options["calibrate"]))

@@ -6,7 +6,7 @@ from typing import Any
 from rich.filesize import decimal
 
 from kestrelc.program.checking import CheckResult, Measurement
-from kestrelc.program.outputs import INSECURE, SIMULATED
+from kestrelc.runtime.results import INSECURE, SIMULATED
 
 Plan = Mapping[str, Any]
 Row = Sequence[str]

@@ -13,7 +13,7 @@ from kestrelc.ir.graph import Graph
 from kestrelc.ir.tensor import Array
 from kestrelc.program import checking
 from kestrelc.program.inputs import Arrays, Samples, named_arrays, stacked_samples
-from kestrelc.program.outputs import INSECURE, check_files
+from kestrelc.program.outputs import check_files
 from kestrelc.program.targets import Target
 from kestrelc.runtime import arrays
 from kestrelc.runtime.atomic import write_files
@@ -23,6 +23,7 @@ from kestrelc.runtime.engines.protocol import Engine
 from kestrelc.runtime.evaluator import Evaluator
 from kestrelc.runtime.failures import engine_errors
 from kestrelc.runtime.interpreter import interpreter
+from kestrelc.runtime.results import INSECURE
 from kestrelc.runtime.session import Progress, Session, silent
 from kestrelc.runtime.stored import PathLike
 

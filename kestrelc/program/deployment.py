@@ -14,18 +14,12 @@ from kestrelc.ir.spec import ClientSpec
 from kestrelc.ir.tensor import Array
 from kestrelc.program.compiled import Program
 from kestrelc.program.inputs import Arrays, named_arrays
-from kestrelc.program.outputs import (
-    check_files,
-    check_folder,
-    check_npz,
-    names_folder,
-    paths_among,
-    write_npz,
-)
+from kestrelc.program.outputs import check_files, check_folder, check_npz, names_folder, paths_among
 from kestrelc.runtime.atomic import file_errors, write_files
 from kestrelc.runtime.client_file import read_client_file
 from kestrelc.runtime.container import Kind
 from kestrelc.runtime.key_holder import KeyFiles, KeyHolder, write_keys
+from kestrelc.runtime.results import write_npz
 from kestrelc.runtime.server import Responder, replies_in_order
 from kestrelc.runtime.session import Progress, silent
 from kestrelc.runtime.store import executable_to_bytes
@@ -95,7 +89,7 @@ class Server:
             except ImportError as error:
                 raise KestrelError(
                     f"a scheduler needs Dask: {error}",
-                    hint="install the dask extra: pip install 'kestrelc[dask]'",
+                    hint="in kestrelc's source folder, run: pip install '.[dask]'",
                 ) from None
             yield from replies_from_cluster(scheduler, self._responder, stored)
         elif executor is not None:

@@ -11,6 +11,7 @@ from kestrelc.passes.options import Options
 from kestrelc.program.compiled import Program
 from kestrelc.program.inputs import Samples, size_in_bytes, stacked_samples
 from kestrelc.program.outputs import paths_among
+from kestrelc.runtime.consistency import check_graphs
 from kestrelc.runtime.session import Progress
 from kestrelc.runtime.store import read_executable
 from kestrelc.runtime.stored import PathLike, Stored
@@ -73,10 +74,11 @@ def load(path: PathLike, *, progress: Progress | None = None) -> Program:
         from kestrelc.backend.c_host import load_c
 
         executable, host = load_c(file)
-        return Program(executable, file.stem, host=host, made_from=[file], progress=progress)
-    with Stored(file, str(path)).open() as stream:
-        executable = read_executable(stream, str(path))
-    return Program(executable, file.stem, made_from=[file], progress=progress)
+    else:
+        with Stored(file, str(path)).open() as stream:
+            executable, host = read_executable(stream, str(path)), None
+    check_graphs(executable, str(path))
+    return Program(executable, file.stem, host=host, made_from=[file], progress=progress)
 
 
 def make_options(**options: Any) -> Options:

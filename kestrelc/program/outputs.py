@@ -1,22 +1,14 @@
-"""Where results may go, checked before the work, and the .npz file that holds them."""
+"""Where results may go, checked before the work."""
 
 import os
-import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
 from kestrelc.errors import KestrelError
-from kestrelc.ir.spec import ClientSpec
-from kestrelc.ir.tensor import Array
-from kestrelc.runtime.atomic import check_replaceable, file_errors, replacing
+from kestrelc.runtime.atomic import check_replaceable, file_errors
 from kestrelc.runtime.container import Kind
 from kestrelc.runtime.stored import PathLike, Stored
-
-INSECURE = "INSECURE: compiled with --insecure, so its encryption protects nothing"
-SIMULATED = "SIMULATED: nothing was encrypted"
 
 
 def names_folder(path: PathLike) -> bool:
@@ -69,15 +61,3 @@ def check_npz(path: Path, inputs: Iterable[Path]) -> None:
     check_files([path], inputs)
     if path.suffix.lower() != ".npz":
         raise KestrelError(f"cannot write {path}: outputs go in a file whose name ends in .npz")
-
-
-def write_npz(
-    path: Path, arrays: Mapping[str, Array], spec: ClientSpec, simulated: bool = False
-) -> None:
-    """numpy.savez can write neither a comment, nor an array that is called `file`."""
-    caveats = [INSECURE] * (not spec.parameters.security_bits) + [SIMULATED] * simulated
-    with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
-        archive.comment = "\n".join(caveats).encode()
-        for name, array in arrays.items():
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)

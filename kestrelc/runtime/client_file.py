@@ -9,6 +9,7 @@ import msgspec
 
 from kestrelc.errors import KestrelError
 from kestrelc.ir.spec import ClientSpec
+from kestrelc.runtime.consistency import check_client
 from kestrelc.runtime.container import MAGIC, VERSION, check_version, damaged
 from kestrelc.runtime.stored import Stored
 
@@ -33,9 +34,11 @@ def read_client_file(stored: Stored) -> ClientSpec:
     if not intact:
         raise damaged(stored.origin, "its checksum does not match")
     try:
-        return msgspec.convert(document.get("client"), ClientSpec, strict=False)
+        spec = msgspec.convert(document.get("client"), ClientSpec, strict=False)
     except msgspec.ValidationError as error:
         raise damaged(stored.origin, f"it does not describe a client ({error})") from None
+    check_client(spec, stored.origin)
+    return spec
 
 
 def _document(stored: Stored) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import hashlib
 import io
 from collections.abc import Iterator, Sequence
-from typing import IO, Any
+from typing import IO, Annotated, Any
 
 import msgspec
 import numpy as np
@@ -13,13 +13,15 @@ from kestrelc.approx.inverse import Inverse
 from kestrelc.ir.executable import Executable
 from kestrelc.ir.tensor import Array, Axes, Tensor
 from kestrelc.ir.tensor_graph import TensorGraph, TensorInfo, Value, Visibility
+from kestrelc.runtime.consistency import check_program
 from kestrelc.runtime.container import Blob, Container, Kind, Label, container_bytes, damaged
 
 _ATTRIBUTE_TYPES: dict[str, type] = {"Tensor": Tensor, "Fit": Fit, "Inverse": Inverse}
 
 
 class _StoredArray(msgspec.Struct, array_like=True):
-    dtype: str
+    # Numbers only: numpy would parse some other spellings as Python.
+    dtype: Annotated[str, msgspec.Meta(pattern=r"\A[<>|][biufc][0-9]{1,2}\Z")]
     shape: tuple[int, ...]
     # Counted from the first blob after the structure.
     blob: int
@@ -53,9 +55,13 @@ def executable_from_bytes(data: bytes, origin: str) -> Executable:
 def read_executable(stream: IO[bytes], origin: str) -> Executable:
     blobs = [blob.read() for blob in Container(stream, origin, Kind.PROGRAM).blobs()]
     try:
-        return msgspec.msgpack.decode(blobs[0], type=Executable, dec_hook=_Decoder(blobs[1:]).hook)
+        executable = msgspec.msgpack.decode(
+            blobs[0], type=Executable, dec_hook=_Decoder(blobs[1:]).hook
+        )
     except (msgspec.DecodeError, LookupError, ValueError, RecursionError) as error:
         raise damaged(origin, f"it does not describe a program ({error})") from None
+    check_program(executable, origin)
+    return executable
 
 
 class _Encoder:

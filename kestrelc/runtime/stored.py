@@ -34,6 +34,8 @@ class Stored:
         if isinstance(self.content, bytes):
             yield io.BytesIO(self.content)
             return
+        if "\0" in str(self.content):
+            raise KestrelError(f"cannot read {self.origin!r}: no file's name holds a null byte")
         with file_errors("read", self.origin):
             # Opening a pipe would wait for ever.
             if self.content.exists() and not self.content.is_file():

@@ -61,10 +61,11 @@ def test_a_sound_container_of_nonsense_is_refused(structure):
 
 
 def test_the_client_file_is_strict_json_even_with_infinities(small_program):
+    constant = Step("const", (), {"name": "inf", "over": ("a",)}, ("t",), (-math.inf, 0.1))
     spec = replace(
         small_program.executable.client,
         checks=(Check("inf", -math.inf, math.inf, "-inf"),),
-        steps=(Step("const", attrs={"name": "inf", "over": ("a",)}, values=(-math.inf, 0.1)),),
+        steps=(*small_program.executable.client.steps, constant),
     )
     content = client_file_bytes(spec)
     json.loads(content, parse_constant=pytest.fail)

@@ -131,7 +131,7 @@ def test_unreadable_text(refused, tmp_path):
 def test_a_missing_extra_says_what_to_install(monkeypatch, refused, tmp_path):
     monkeypatch.delitem(sys.modules, "kestrelc.frontend.importer.checkpoint", raising=False)
     monkeypatch.setitem(sys.modules, "torch", None)
-    refused(tmp_path, r"kestrelc\[import\]")
+    refused(tmp_path, r"pip install '\.\[import\]'")
 
 
 @pytest.mark.parametrize(("right", "wrong"), [("s <= t", "s < t"), ("base=10000", "base=9000")])

@@ -71,7 +71,7 @@ def import_layer(
     except ImportError as error:
         raise KestrelError(
             f"importing a model needs torch and transformers: {error}",
-            hint="install the import extra: pip install 'kestrelc[import]'",
+            hint="in kestrelc's source folder, run: pip install '.[import]'",
         ) from None
 
     progress(f"loading {model}")
