@@ -1,8 +1,23 @@
 import os
+import runpy
+import shutil
+from pathlib import Path
 
 import pytest
 
 from kestrelc.runtime.engines import default_engine
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = ROOT / "examples"
+
+
+@pytest.fixture(scope="session")
+def examples(tmp_path_factory):
+    """A copy of the examples, with their data."""
+    folder = tmp_path_factory.mktemp("copy") / "examples"
+    shutil.copytree(EXAMPLES, folder, ignore=shutil.ignore_patterns("data"))
+    runpy.run_path(str(folder / "make_data.py"))["make_data"](folder)
+    return folder
 
 
 def pytest_configure(config):

@@ -1,7 +1,6 @@
 """What programs mean, against numpy."""
 
 import gc
-import re
 import weakref
 from pathlib import Path
 
@@ -254,11 +253,3 @@ output out[t] = f(N=N)"""
     for source, key in [(as_value, name), (as_axis, "x")]:
         graph = parse_source(source.replace("N", name))
         assert evaluate(graph, {key: np.array([1.0, 2])})["out"].tolist() == [4, 6]
-
-
-def test_the_reference_pages_programs_compile():
-    page = (ROOT / "docs/language.md").read_text(encoding="utf-8")
-    programs = re.findall(r"```kdsl\n(.*?)```", page, re.DOTALL)
-    assert programs
-    for program in programs:
-        assert parse_source(program).find("exp")

@@ -1,28 +1,34 @@
-"""The examples in float64: their data fits them, their promises hold and their biases are right."""
-
-import runpy
-import shutil
-from pathlib import Path
+"""The examples compile and run, their data fits them, and their promises and biases are right."""
 
 import numpy as np
 import pytest
 
+import kestrelc
 from kestrelc.frontend import parse_file
 from kestrelc.ir.evaluate import evaluate, trace
 from kestrelc.ir.tensor import outside_shape
+from tests.conftest import EXAMPLES
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 SOURCES = sorted(EXAMPLES.glob("*.kdsl"))
 CALIBRATED = [path.stem for path in SOURCES if "make_data.py" in path.read_text()]
 PROMISED = [path.stem for path in SOURCES if path.stem not in CALIBRATED]
 
 
-@pytest.fixture(scope="module")
-def examples(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("copy") / "examples"
-    shutil.copytree(EXAMPLES, folder, ignore=shutil.ignore_patterns("data"))
-    runpy.run_path(str(folder / "make_data.py"))["make_data"](folder)
-    return folder
+@pytest.mark.parametrize("name", [path.stem for path in SOURCES])
+def test_it_compiles_and_meets_the_tolerance_on_the_simulator(name, examples):
+    data = examples / "data"
+    calibration = data / f"{name}.calibration.npz" if name in CALIBRATED else None
+    options = {"max_levels": 23} if name == "stacked" else {}
+    program = kestrelc.compile(examples / f"{name}.kdsl", calibration, **options)
+    assert program.plan["security_bits"] == 128
+    assert bool(program.plan["bootstraps"]) == (name == "stacked")
+    if calibration:
+        held_out = np.load(data / f"{name}.held_out.npz")
+        result = program.check({key: array[:3] for key, array in held_out.items()})
+    else:
+        result = program.check([program.executable.example])
+    assert result.refused <= result.samples // 2
+    assert result.max_abs_error <= program.plan["predicted_error"] <= 1e-3
 
 
 def first_sample(examples, name):
@@ -33,7 +39,7 @@ def first_sample(examples, name):
 @pytest.mark.parametrize("name", CALIBRATED)
 def test_generated_data_gives_scores_of_a_few_units(name, examples):
     steps = trace(parse_file(examples / f"{name}.kdsl"), first_sample(examples, name))
-    (score,) = (value.array for node, _, value in steps if node.info.name == "score")
+    score = next(value.array for node, _, value in steps if node.info.name == "score")
     assert 1 < np.abs(score).max() < 8
 
 

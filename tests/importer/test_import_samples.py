@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
+from kestrelc.cli import main
 from kestrelc.errors import KestrelError
 from kestrelc.frontend.importer import import_layer
 from kestrelc.frontend.importer.passages import calibration_lengths, read_text, sample_texts
@@ -101,3 +102,10 @@ def test_a_model_name_stays_in_its_comment(checkpoint, corpus, tmp_path):
     source = import_layer(model, 0, 8, corpus, tmp_path / "out").source.read_text("utf-8")
     (line,) = (line for line in source.splitlines() if "模型" in line or "= 1" in line)
     assert line.startswith("#")
+
+
+def test_the_command_imports_a_layer_that_passes_check(checkpoint, corpus, tmp_path):
+    layer = ["--layer", "1", "--tokens", "4", "--text", str(corpus), "-o", str(tmp_path)]
+    assert main(["import", str(checkpoint("bert")), *layer]) == 0
+    samples = ["--calibrate", f"{tmp_path}/calibration.npz", "--input", f"{tmp_path}/held_out.npz"]
+    assert main(["check", f"{tmp_path}/layer.kdsl", "--insecure", *samples]) == 0
