@@ -4,8 +4,8 @@ import gc
 import hashlib
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from kestrelc.backend.client_spec import client_spec
@@ -27,8 +27,9 @@ from kestrelc.passes.mask_after_exp import mask_after_exp
 from kestrelc.passes.options import Options
 from kestrelc.passes.recognize_softmax import recognize_softmax
 from kestrelc.passes.replace_max import replace_max
-from kestrelc.passes.schedule import MIN_BOOTSTRAP_LEVELS, Schedule, finish
+from kestrelc.passes.schedule import Schedule, finish
 from kestrelc.passes.search import Search, Variant
+from kestrelc.passes.shortfall import explained
 from kestrelc.passes.simplify import simplify
 from kestrelc.passes.summary import summary
 from kestrelc.passes.verify import verify
@@ -100,12 +101,13 @@ def _compile(
     try:
         approximated, schedule = _search(calibrated, samples, options, progress)
     except (UnreachableError, NoParametersError) as failure:
-        raise _explained(failure, calibrated, samples, options) from None
+        retry = partial(_search, calibrated, samples, progress=progress)
+        raise explained(failure, options, retry) from None
     final = verify(finish(schedule))
     chosen, bootstrapped = schedule.packed.pruned(), schedule.bootstrapped.pruned()
     chosen.parameters = bootstrapped.parameters = final.parameters
     stages = [source, recognized, simple, calibrated, *approximated]
-    graphs = [*stages, schedule.packed, chosen, bootstrapped, final, final]
+    graphs: list[Graph[Any]] = [*stages, schedule.packed, chosen, bootstrapped, final, final]
     plan = summary(approximated[0], schedule, final, len(samples), options)
     executable = _assemble(
         final, recognized, approximated[-1], plan, example_input(calibrated, samples)
@@ -130,58 +132,6 @@ def _search(
         raise UnreachableError("the polynomials are not accurate enough")
     best = Search(list(variants), options, progress).best()
     return variants[best.variant], best.schedule
-
-
-def _explained(
-    failure: UnreachableError | NoParametersError,
-    calibrated: TensorGraph,
-    samples: Samples,
-    options: Options,
-) -> CompileError:
-    """Names the limit that cannot be met, and the nearest value of it that can."""
-    limit, needed = (
-        (failure.limit, failure.needed) if isinstance(failure, NoParametersError) else ("", 0)
-    )
-    if limit == "size":
-        return CompileError(
-            "a value of this program needs more ciphertexts than can be compiled",
-            hint="use fewer tokens, heads or features",
-        )
-    if limit == "upload":
-        return CompileError(
-            f"a request cannot fit {options.max_upload} ciphertexts",
-            hint=f"the nearest that works is --max-upload {needed}",
-        )
-    if limit == "memory":
-        return CompileError(
-            f"no plan fits in {options.max_memory / 2**30:.3g} GiB of memory",
-            hint=f"the nearest that works is --max-memory {int(needed / 2**20) + 1}M",
-        )
-    if limit == "levels":
-        return CompileError(
-            f"no plan within the tolerance fits in {options.max_levels} levels, even with"
-            f" bootstraps, which themselves take {MIN_BOOTSTRAP_LEVELS - 3} or more",
-            hint=f"the nearest that works without them is --max-levels {needed}",
-        )
-    cause = {
-        "noise": "noise is too large with the largest primes",
-        "ring": "no secure ring is deep enough",
-    }
-    forced = "raise or drop the degrees that were given, or " * bool(
-        options.exp_degree or options.recip_degree
-    )
-    hint = "no tolerance helps: narrow the ranges, with promises or --calibrate"
-    start = min(max(options.tolerance, 1e-13), 10)
-    for tolerance in (float(f"{start * 10 ** (step / 2):.0e}") for step in range(1, 27)):
-        with suppress(UnreachableError, NoParametersError):
-            if tolerance <= 10:
-                _search(calibrated, samples, replace(options, tolerance=tolerance), lambda _: None)
-                hint = f"{forced}use the nearest that works, --tolerance {tolerance:g}"
-                break
-    return CompileError(
-        f"a tolerance of {options.tolerance:g} cannot be met: {cause.get(limit, failure)}",
-        hint=hint,
-    )
 
 
 def _assemble(

@@ -3,6 +3,7 @@
 Outside its interval a fit grows like a Chebyshev polynomial, and nothing in its value says so.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -87,7 +88,9 @@ def fit_exp(lo: float, hi: float, floor: float, goal: float, squarings: int, deg
 
     def allowed(u: Array) -> Array:
         x = blank.from_unit(2 * u)
-        slack: Array = (np.exp(x) + goal * np.maximum(np.exp(x), floor)) ** root - target(u)
+        # (exp(x) + goal * max(exp(x), floor)) ** root - exp(x) ** root, without cancellation.
+        growth = np.logaddexp(0, math.log(goal) + np.maximum(0, math.log(floor or 1e-300) - x))
+        slack: Array = -np.exp(root * (x + growth)) * np.expm1(-root * growth)
         return slack
 
     fit = replace(blank, chebyshev=tuple(minimax(target, allowed, degree)[0].tolist()))

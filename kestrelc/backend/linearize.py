@@ -57,7 +57,7 @@ class Linearized:
         by: Clear | None = None,
     ) -> int:
         result = len(self._steps)
-        plain = by and self._plain(by)
+        plain = self._plain(by) if by else None
         self._steps.append(
             Instruction(
                 op,
@@ -147,7 +147,7 @@ class Linearized:
 
 
 def _with_frees(steps: list[Instruction]) -> list[Instruction]:
-    """Also adds in place where an operand is never read again, and is not the request's or reply's."""
+    """Also adds in place to an operand that is not read again, nor in the request or reply."""
     last_reader = {arg: at for at, step in enumerate(steps) for arg in step.args}
     shared = {
         step.result if step.op == "load" else step.args[0]

@@ -24,7 +24,7 @@ def evaluate_slots(graph: SlotGraph, arrays: Mapping[str, Array]) -> dict[str, A
 
     def plain(clear: Clear) -> Array:
         vector = np.resize(clear.vector.made().period() if clear.vector else 1, graph.slots)
-        return clear.number * vector * (packed(clear.public) if clear.public else 1)
+        return np.asarray(clear.number * vector * (packed(clear.public) if clear.public else 1))
 
     def slots(node: Cipher, xs: list[Array]) -> Array:
         match node.op:

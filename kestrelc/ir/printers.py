@@ -67,7 +67,8 @@ def _text(value: Any) -> str:
     if isinstance(value, dict):
         return f"({_pairs(value)})"
     if isinstance(value, list):
-        return f"[{', '.join([*map(_text, value[:MAX_LISTED]), *['...'] * (len(value) > MAX_LISTED)])}]"
+        more = ["..."] * (len(value) > MAX_LISTED)
+        return f"[{', '.join([*map(_text, value[:MAX_LISTED]), *more])}]"
     return f"{value:.5g}" if isinstance(value, float) else str(value)
 
 

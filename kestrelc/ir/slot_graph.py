@@ -1,8 +1,8 @@
 """The slot op set. Each node is one ciphertext.
 
 Packed       upload {source}; product(a1, b1, a2, b2, ...); weighted(x...) {by}; add(x...);
-             sub; offset {by}; negate; rotate {step}; sum_rotations {stride, first, count}; conjugate;
-             times_i; settle; reply {sink, placement, gain}
+             sub; offset {by}; negate; rotate {step}; sum_rotations {stride, first, count};
+             conjugate; times_i; settle; reply {sink, placement, gain}
 Scheduled    also relinearize; rescale; drop {level}; bootstrap {shrink, grow}
 
 `product` and `weighted` are sums of products, and each spends one level. `settle` is x itself,
@@ -137,7 +137,8 @@ class SlotGraph(Graph[SlotInfo]):
         return self.intern(op, [x], attrs, replace(x.info, **state))
 
     def pruned(self) -> "SlotGraph":
-        graph, image = self.blank(), {}
+        graph = self.blank()
+        image: dict[Cipher, Cipher] = {}
         for node in self.needed_by(self.find("reply")):
             image[node] = graph.copy_node(node, [image[arg] for arg in node.args])
         return graph

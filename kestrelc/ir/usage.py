@@ -1,11 +1,11 @@
 """The order in which a scheduled slot graph runs, and what running it takes."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from itertools import groupby
 
 from kestrelc.ir.cost import Costs, bootstrap_seconds, ciphertext_bytes, key_bytes
-from kestrelc.ir.slot_graph import Cipher, SlotGraph, clears
+from kestrelc.ir.slot_graph import Cipher, Clear, SlotGraph, clears
 from kestrelc.ir.spec import Parameters, rotation_steps
 
 # Python, the libraries, and what malloc holds on to.
@@ -71,7 +71,8 @@ class Usage:
     def of(graph: SlotGraph) -> "Usage":
         work: Counter[tuple[str, str, int]] = Counter()
         uses: Counter[tuple[str, int]] = Counter()
-        constants, hoisted = set(), set()
+        constants: set[tuple[Clear, int]] = set()
+        hoisted: set[Cipher] = set()
         for node in graph:
             stage, level = node.info.stage, node.args[0].info.level if node.args else 0
             for kind, count in _work(node, hoisted).items():
@@ -103,14 +104,14 @@ class Usage:
             0, min(self.constant_bytes(p), MAX_CACHE_BYTES, max_memory - self.working_bytes(p))
         )
 
-    def stage_seconds(self, p: Parameters, max_memory: int) -> Counter[str]:
-        seconds: Counter[str] = Counter()
+    def stage_seconds(self, p: Parameters, max_memory: int) -> dict[str, float]:
+        seconds: dict[str, float] = defaultdict(float)
         missed = 1 - self.cache_bytes(p, max_memory) / max(self.constant_bytes(p), 1)
         for (stage, kind, level), count in self.work.items():
             each = bootstrap_seconds(p) if kind == "bootstrap" else getattr(Costs(p, level), kind)
             seconds[stage] += count * each
         for (stage, level), count in self.constant_uses.items():
-            seconds[stage] += missed * count * Costs(p, level).encode  # type: ignore[assignment]
+            seconds[stage] += missed * count * Costs(p, level).encode
         return seconds
 
 

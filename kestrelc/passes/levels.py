@@ -15,7 +15,7 @@ def spends(node: Cipher) -> int:
 
 
 def headroom_bits(reply: Cipher) -> int:
-    """A witness must not wrap around even when its own guard fails, so only what is proved counts."""
+    """A witness must not wrap around when its own guard fails, so only what is proved counts."""
     info = reply.args[0].info
     bound = info.bound if reply["sink"].op == "output" else info.proved
     return math.ceil(math.log2(min(max(bound, 0.5), 2.0**200) * 2.6))

@@ -31,7 +31,7 @@ class _Equations:
                 terms = [_sum(a, b) for a, b in zip(terms[::2], terms[1::2], strict=True)]
             elif node.op == "rescale":
                 terms = [_sum(terms[0], {CONSTANT: log_drifts[node.info.level + 1]})]
-            if not all([self.equate(terms[0], term) for term in terms[1:]]):  # noqa: C419
+            if sum(not self.equate(terms[0], term) for term in terms[1:]):
                 self.stuck.append(node)
             self.forms[node] = self.reduced(terms[0])
 
@@ -71,7 +71,9 @@ def unmatched_sums(scheduled: SlotGraph) -> list[Cipher]:
 
 def with_corrections(graph: SlotGraph, sums: set[Cipher]) -> SlotGraph:
     """Multiplies terms of `sums` by 1, which frees their drift. The deepest term is spared."""
-    new, depth, image = graph.blank(), {}, {}
+    new = graph.blank()
+    depth: dict[Cipher, int] = {}
+    image: dict[Cipher, Cipher] = {}
     for node in graph:
         depth[node] = max((depth[arg] for arg in node.args), default=0) + spends(node)
         args = [image[arg] for arg in node.args]
@@ -98,7 +100,8 @@ def match_scales(scheduled: SlotGraph) -> SlotGraph:
     if not p.primes:
         return scheduled
     drifts = [math.log1p(((1 << p.scale_bits) - prime) / prime) for prime in p.primes]
-    equations, new, image = _Equations(scheduled, drifts), scheduled.blank(), {}
+    equations, new = _Equations(scheduled, drifts), scheduled.blank()
+    image: dict[Cipher, Cipher] = {}
     for node in scheduled:
         drift, args = equations.drift(node), [image[arg] for arg in node.args]
         attrs: dict[str, object] = {}

@@ -20,7 +20,7 @@ SWITCHES_KEYS = ("rotate", "sum_rotations", "conjugate")
 def place_rescales(
     graph: SlotGraph, headroom: int, eager: bool, refreshed: int = 0
 ) -> tuple[SlotGraph, dict[Cipher, Cipher]]:
-    """Also returns the node of `graph` that each sum came from. Bootstraps give level `refreshed`."""
+    """Also returns where in `graph` each node came from. Bootstraps give level `refreshed`."""
     need, users = needed_levels(graph, headroom), {node: graph.users(node) for node in graph}
     rescaling = NEEDS_RESCALED + SWITCHES_KEYS * eager
     # The scale degree at which each node reads its operands, and the one that it has.

@@ -168,7 +168,9 @@ class _Speller:
         # Until it is copied along its row, noise in the shift is only another shift.
         weighted.info.sensitivity = 0.0
         total = apply("sum", weighted, over=(self.axis,))
-        total.info.mass = self.score.info.bound * sum(np.abs(w.array) for w in shift.weights).max()
+        total.info.mass = (
+            self.score.info.bound * np.abs([w.array for w in shift.weights]).sum(0).max()
+        )
         part = apply("add", total, shift.centre)
         reach = (shift.exp_range[1] - shift.exp_range[0]) / 2
         what = f"the shift of {self.subject}"

@@ -37,7 +37,7 @@ class Schedule:
     scheduled: SlotGraph
     parameters: Parameters
     seconds: float
-    # With bootstraps: the predicted seconds of this placement, and of refreshing as late as possible.
+    # With bootstraps: the predicted seconds as placed, and if placed as late as possible.
     placement_seconds: tuple[float, float] | None = None
 
 
@@ -110,7 +110,7 @@ def finish(schedule: Schedule) -> SlotGraph:
 
 def bootstrap_outlines(ring_dim: int, slots: int, options: Options) -> list[Parameters]:
     """Chains worth trying: the longest allowed, and shorter ones whose keys are smaller."""
-    found = []
+    found: list[Parameters] = []
     precision = int(bootstrap_bits(ring_dim, slots)) - 6
     for levels in range(min(options.max_levels or 36, 36), MIN_BOOTSTRAP_LEVELS - 1, -1):
         p = outline(ring_dim, slots, levels, MAX_SCALE_BITS, options)
@@ -134,7 +134,7 @@ def with_bootstraps(
     packed: SlotGraph, p: Parameters, optimal: bool, budget: float, options: Options
 ) -> Schedule:
     failure = NoParametersError("noise")
-    # No one bootstrap may use up the budget; how little each may have depends on how many there are.
+    # How little of the budget one bootstrap may have depends on how many there are.
     for share in (1 / 2, 1 / 5, 1 / 15):
         tolerated = tolerated_sizes(packed, p, share * budget)
         problem = placement_problem(packed, p, tolerated)

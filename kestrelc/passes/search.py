@@ -105,7 +105,10 @@ class Search:
     def best(self) -> Candidate:
         """Raises the failure that is easiest to mend if there is no plan."""
         found = self._leveled()
-        if not found or min(x.schedule.parameters.levels for x in found) > SHALLOW:
+        # Bootstraps only add noise, so they cannot help where noise alone stood in the way.
+        too_noisy = not found and {failure.limit for failure in self.failures} == {"noise"}
+        levels = min((x.schedule.parameters.levels for x in found), default=math.inf)
+        if levels > SHALLOW and not too_noisy:
             found += self._bootstrapped()
         if found:
             return min(found, key=lambda x: x.score)

@@ -45,7 +45,11 @@ def _encrypt_beside_weights(graph: TensorGraph, node: Value, args: list[Value]) 
             "the client would need the weights; apply it to each of them apart",
         )
     if node.op == "where":
-        return None if args[1].info.secret or args[2].info.secret else _where(graph, *args, True)
+        return (
+            None
+            if args[1].info.secret or args[2].info.secret
+            else _where(graph, args, encrypt=True)
+        )
     hidden = [
         graph.apply("encrypt", x) if p and weights else x for x, p in zip(args, public, strict=True)
     ]
@@ -69,7 +73,7 @@ def _rule(graph: TensorGraph, node: Value, args: list[Value]) -> Value | None:
     if op == "pow":
         return _power(graph, x, scalar(args[1]) or 0)
     if op == "where":
-        return _where(graph, *args, False)
+        return _where(graph, args, encrypt=False)
     if op == "sum" and x.op == "mul" and x.args[1].info.secret:
         shared = all(set(node["over"]) <= set(factor.info.axes) for factor in x.args)
         return graph.apply("dot", *x.args, **node.attrs) if shared else None
@@ -89,7 +93,8 @@ def _binary(graph: TensorGraph, op: str, a: Value, b: Value, **attrs: object) ->
     return graph.apply(op, a, b, **attrs)
 
 
-def _where(graph: TensorGraph, condition: Value, a: Value, b: Value, encrypt: bool) -> Value:
+def _where(graph: TensorGraph, args: list[Value], encrypt: bool) -> Value:
+    condition, a, b = args
     terms = []
     for branch, test in ((a, "ne"), (b, "eq")):
         chosen = graph.apply(test, condition, 0)

@@ -151,10 +151,12 @@ def _approximations(node: Value) -> list[dict[str, Any]]:
         *plan.denominators[1:],
     ]
     triples = zip(plan.inverses, [first, *fitted[1:]], fitted, strict=True)
-    return [
-        exp,
-        *(_entry(fit, f"the denominator of {of}", *ranges, log=True) for fit, *ranges in triples),
+    inverses = [
+        _entry(x, f"the denominator of {of}", seen, on, log=True) for x, seen, on in triples
     ]
+    for number, entry in enumerate(inverses[1:], 1):
+        entry["of"] += f" after round {number}, whose interval is proved and not observed"
+    return [exp, *inverses]
 
 
 def _calibration(graph: TensorGraph, samples: int) -> dict[str, Any]:

@@ -5,6 +5,7 @@ The factor changes the predicted times that are shown, and never a plan.
 
 import statistics
 import timeit
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from kestrelc.ir.cost import Costs
 from kestrelc.ir.spec import Parameters
 from kestrelc.runtime.atomic import replacing
 from kestrelc.runtime.engines import ENGINES, default_engine
+from kestrelc.runtime.engines.protocol import Ciphertext
 
 
 def _stored() -> Path:
@@ -34,16 +36,16 @@ def measure_machine() -> float:
     p = with_primes(with_digits(Parameters(1 << 15, 1 << 14, 12, 40, 45, 1, 1, (), 128), 3))
     engine, ratios = ENGINES[default_engine()](p), []
     engine.generate_keys([1], conjugates=False)
+
+    def square_and_rotate(x: Ciphertext) -> None:
+        engine.rescale(engine.rotate(engine.relinearize(engine.mul(x, x)), 1))
+
     for level in (4, 8, 12):
         x, costs = engine.encrypt(np.ones(p.slots), level), Costs(p, level)
-        times = timeit.repeat(
-            lambda x=x: engine.rescale(engine.rotate(engine.relinearize(engine.mul(x, x)), 1)),  # type: ignore[misc]
-            number=2,
-            repeat=9,
+        seconds = statistics.median(
+            timeit.repeat(partial(square_and_rotate, x), number=1, repeat=21)
         )
-        ratios.append(
-            statistics.median(times) / 2 / (costs.mul + 2 * costs.key_switch + costs.rescale)
-        )
+        ratios.append(seconds / (costs.mul + 2 * costs.key_switch + costs.rescale))
     factor = statistics.mean(ratios)
     _stored().parent.mkdir(parents=True, exist_ok=True)
     with replacing(_stored()) as stream:

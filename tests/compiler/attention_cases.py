@@ -21,9 +21,9 @@ MASKS = {
 }
 SPELLINGS = {
     "built_in": "o = dot(softmax(where(live, score, -inf), s), v, s)",
-    "with_max": "m = where(live, score, -inf)\ne = exp(m - max(m, s))\no = dot(e / sum(e, s), v, s)",
+    "with_max": "m = where(live, score, -inf)\ne = exp(m - max(m, s))\no = dot(e/sum(e, s), v, s)",
     "no_max": "e = exp(where(live, score, -inf))\no = dot(v, e * (1 / sum(e, s)), s)",
-    "divide_last": "e = exp(where(live, score - max(score, s), -inf))\no = dot(e, v, s) / sum(e, s)",
+    "divide_last": "e = exp(where(live, score - max(score, s), -inf))\no = dot(e, v, s)/sum(e, s)",
     "added_mask": "o = dot(softmax(score + where(live, 0, -1e9), s), v, s)",
     "mask_after": "e = exp(score) * live\no = sum(e * v, s) * sum(e, s) ** -1",
     "where_after": "e = where(live, exp(score - max(score, s)), 0)\no = sum(v * e / sum(e, s), s)",

@@ -15,7 +15,7 @@ from kestrelc.passes.options import Options
 OVERREACH = 1e-3
 MAX_SQUARINGS = 12
 # Looser fits would break the first-order reasoning about their errors.
-LOOSEST = 0.03
+LOOSEST, FINEST = 0.03, 1e-14
 # exp is never worth a higher degree than 63: another squaring is cheaper.
 EXP_LEVELS = 6
 
@@ -31,6 +31,13 @@ class FunctionPlan:
     # What the fit is good on: the argument's range, and a little more.
     fitted: Range
     errors: dict[str, float]
+
+
+def goal_of(share: float, gain: float) -> float:
+    """The error that an approximation may have, if the outputs move by `gain` times as much."""
+    if not share > gain * FINEST:
+        raise UnreachableError("float64 itself is not precise enough over these ranges")
+    return min(share / max(gain, 1e-300), LOOSEST)
 
 
 def widened(interval: Range, relative: bool = False) -> Range:
@@ -77,9 +84,7 @@ def plan_function(node: Value, share: float, gain: float, options: Options) -> F
     interval = widened(argument.range, relative=exponent < 0)
     if node.op == "exp" or exponent < 0:
         gain *= node.info.bound
-    if not math.isfinite(gain):
-        raise UnreachableError(f"the value at {node.info.span} can be too large for float64")
-    goal = min(share / max(gain, 1e-300), LOOSEST)
+    goal = goal_of(share, gain)
     fit: Fit | Inverse | None
     if node.op == "exp":
         fits = exp_fits(interval, max(math.exp(interval[1]), 1e-300), goal, options.exp_degree)

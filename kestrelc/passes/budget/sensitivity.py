@@ -68,7 +68,7 @@ def _amplification(graph: TensorGraph, node: Value, position: int) -> Array | fl
         norms = [compute("sum", [Tensor(other.info.axes, size**p)], node.attrs) for p in (1, 2)]
         return np.array([norms[0].array.max(), math.sqrt(norms[1].array.max())])
     if node.op in ("mul", "dot"):
-        return other.info.bound * summed
+        return np.asarray(other.info.bound * summed)
     if node.op in FITTED:
         return _steepest(node)
     return summed

@@ -11,9 +11,9 @@ from kestrelc.approx.fit import Fit
 from kestrelc.approx.inverse import Inverse
 from kestrelc.ir.tensor_graph import Value
 from kestrelc.passes.budget.functions import (
-    LOOSEST,
     UnreachableError,
     exp_fits,
+    goal_of,
     inverse_fit,
     relinearisations,
     widened,
@@ -50,7 +50,7 @@ def plan_softmax(
 ) -> list[SoftmaxPlan]:
     scores: Scores = node.info.note
     gain = gains.aligned
-    goal = min(share / max(gain, 1e-300), LOOSEST)
+    goal = goal_of(share, gain)
     shifts = [Shift.promised(scores.range, r) for r in range(PROMISED_ROUNDS) if scores.range]
     for linear in (False, True) if scores.record else ():
         for rounds in range(CALIBRATED_ROUNDS):
@@ -66,7 +66,9 @@ def plan_softmax(
 
     def effort(shift: Shift, inverses: Inverses, exp_levels: float, exp_work: float) -> float:
         levels = 3 + 1.5 * bool(shift.weights) + exp_levels + sum(x.depth + 2 for x in inverses)
-        return levels**1.5 * math.sqrt(16 + bits(shift)) * (25 + exp_work + 3 * shift.rounds)
+        return (
+            math.pow(levels, 1.5) * math.sqrt(16 + bits(shift)) * (25 + exp_work + 3 * shift.rounds)
+        )
 
     def rough_effort(shift: Shift) -> float:
         exp_levels = 2 + math.log2(1 + shift.exp_range[1] - shift.exp_range[0]) * 0.7

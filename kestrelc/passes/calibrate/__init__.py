@@ -140,9 +140,9 @@ class _Calibrator:
         """An interval, and which samples fall outside one that was chosen without them."""
         refused = np.zeros(len(extremes), bool)
         for held in folds(len(extremes)):
-            lo, hi = self.widening(*extremes[~held].T, extra=extra)
+            lo, hi = self.widening(extremes[~held, 0], extremes[~held, 1], extra)
             refused[held] = (extremes[held, 0] < lo) | (extremes[held, 1] > hi)
-        lo, hi = self.widening(*extremes.T, extra=extra)
+        lo, hi = self.widening(extremes[:, 0], extremes[:, 1], extra)
         return (float(lo), float(hi)), refused
 
     def argument(self, node: Value, x: Value) -> Argument:
@@ -226,7 +226,8 @@ def _image(node: Value) -> Range:
             ends = (ends if exponent == -1 else ends.clip(0)) ** exponent
         return float(ends.min()), float(ends.max())
     raise CompileError(
-        f"this {problem} in [{lo:.4g}, {hi:.4g}], which {'includes' if hi >= 0 else 'is below'} zero",
+        f"this {problem} in [{lo:.4g}, {hi:.4g}],"
+        f" which {'includes' if hi >= 0 else 'is below'} zero",
         node.info.span,
         "name the value and promise a range for it that leaves out zero, or add a constant to it",
     )

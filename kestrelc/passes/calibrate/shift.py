@@ -4,7 +4,7 @@ The shift estimates the row's log-sum-exp, so that the denominator stays near 1.
 for each head and row, plus (if `linear`) a few of the row's own scores, weighted for each head.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -179,25 +179,31 @@ class ScoreRecord:
         linear_part = np.einsum("nhtf,hf->nht", regressors[..., 1:], weights[:, 1:])
         centre = (linear_part.max((0, 2)) + linear_part.min((0, 2)))[:, None] / 2
 
-        def shifted(offset: Array | float, *ranges: Range) -> Shift:
-            rows = self._tensor(-constant - centre - offset)
-            per_head = [self._tensor(column[:, None]) for column in weights.T]
-            return Shift(
-                rounds, *ranges, rows, per_head[0], tuple(per_head[1:]), self._tensor(centre)
-            )
-
+        per_head = [self._tensor(column[:, None]) for column in weights.T]
+        shift = replace(
+            Shift.promised((0.0, 0.0), rounds),
+            constant=self._tensor(-constant - centre),
+            per_log_count=per_head[0],
+            weights=tuple(per_head[1:]),
+            centre=self._tensor(centre),
+        )
         # Centre each head's own interval, so that the narrow heads gain room on both sides.
-        log_sum = self._residuals(table, shifted(0.0, *[(0.0, 0.0)] * 4))[2]
+        log_sum = self._residuals(table, shift)[2]
         lo, hi = self.widening(log_sum.min(2), log_sum.max(2))
-        offset, half = (lo + hi)[:, None] / 2, float((hi - lo).max()) / 2
-        low, high, log_sum, moved = self._residuals(table, shifted(offset, *[(0.0, 0.0)] * 4))
+        half = float((hi - lo).max()) / 2
+        shift = replace(shift, constant=self._tensor(-constant - centre - (lo + hi)[:, None] / 2))
+        low, high, log_sum, moved = self._residuals(table, shift)
         lo, hi = self.widening(low.min(2), high.max(2))
         top = min(float(hi.max()), half)
         # A masked score is held at the middle of exp's interval, and then shifted with its row.
         reach = float(np.abs(self.widening(moved.min(2), moved.max(2))).max())
-        exp_range = (min(float(lo.min()), top - 2 * reach), top)
-        observed = [(float(a.min()), float(b.max())) for a, b in ((low, high), (log_sum, log_sum))]
-        return shifted(offset, exp_range, (-half, half), *observed)
+        return replace(
+            shift,
+            exp_range=(min(float(lo.min()), top - 2 * reach), top),
+            log_range=(-half, half),
+            observed_exp=(float(low.min()), float(high.max())),
+            observed_log=(float(log_sum.min()), float(log_sum.max())),
+        )
 
     def _tensor(self, values: Array) -> Tensor:
         """From [head, row], or [head, 1]."""

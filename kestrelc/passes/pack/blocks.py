@@ -59,7 +59,7 @@ def find_blocks(graph: TensorGraph, structure: Structure) -> list[Block]:
                 max(own, key=graph.sizes.__getitem__, default="")
                 for own in (without(a, b), without(b, a))
             ]
-            seeds += [(node, *sides)] if all(sides) else []
+            seeds += [(node, sides[0], sides[1])] if all(sides) else []
     blocks: list[Block] = []
     for seed, row, key in seeds:
         if not any(seed in block.nodes or seed in block.value_products for block in blocks):

@@ -171,7 +171,7 @@ class Builder:
         return x
 
     def spread(self, x: Cipher, mask: int, source: int = 0) -> Cipher:
-        """Copies along the bits in `mask`, from where they equal `source`. The rest must be zero."""
+        """Copies along the bits in `mask` from where they equal `source`, into zeros."""
         bound = x.info.bound
         for stride, count in self._digits(mask):
             first = source // stride % count - count + 1

@@ -1,6 +1,6 @@
 """Computes each tensor op that is not linear in its operands' ciphertexts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -71,7 +71,7 @@ class Kernels:
         return self._reduction(node, layout, factor, junk_ok)
 
     def weighs(self, node: Value, wanted: Factor, factor: Factor) -> bool:
-        """Whether `factor` will go into the weights of `node`, where it may differ within a slot."""
+        """Whether `factor` will go into the weights of `node`, and so may vary within a slot."""
         return wanted is factor and is_projection(node) and _foldable(node, factor)
 
     def operand(self, x: Packed, layout: Layout, tile: Tile) -> Cipher:
@@ -86,7 +86,7 @@ class Kernels:
         self.build.graph.stage = self.structure.name(node)
 
     def _operands(
-        self, node: Value, layouts: list[Layout], factor: Factor, junk_ok: bool = False
+        self, node: Value, layouts: Sequence[Layout], factor: Factor, junk_ok: bool = False
     ) -> tuple[list[Packed], Factor]:
         """Hands the factor's number to the first operand that takes it for free."""
         operands = []
@@ -195,7 +195,7 @@ class Kernels:
         # A sum comes out repeated only along bits that have nothing else outside them.
         junk = summed & (1 << kept.bit_length()) - 1
         real_part = inner.pairs(over)
-        layouts: list[Layout] = [inner, replace(inner, conjugated=real_part)][: len(node.args)]
+        layouts = [inner, replace(inner, conjugated=real_part)][: len(node.args)]
         factor = factor.scaled(0.5**real_part)
         masked_later = bool(junk) and not junk_ok
         operands, left = self._operands(node, layouts, ONE if masked_later else factor)

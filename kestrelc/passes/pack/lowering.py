@@ -96,12 +96,9 @@ class Lowering:
         whole = exclusive and node not in self.structure.guarded
         if node.op == "dot" and isinstance(layout, Diagonals) and layout.key in node.info.axes:
             return self._record(node, self.kernels.scores(node, layout, factor, exclusive), factor)
-        if whole and set(factor.axes) <= set(node.info.axes):
-            wanted = factor
-        elif factor.is_number and factor.number and (exclusive or self.structure.absorbs(node)):
-            wanted = factor
-        else:
-            wanted = ONE
+        takes_all = whole and set(factor.axes) <= set(node.info.axes)
+        takes_number = factor.is_number and (exclusive or self.structure.absorbs(node))
+        wanted = factor if factor.number and (takes_all or takes_number) else ONE
         if (
             isinstance(layout, Grid)
             and layout.pairs(factor.axes)

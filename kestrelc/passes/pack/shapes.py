@@ -36,7 +36,7 @@ class Shape:
 
 
 def head_bits(block: Block, count: int, sizes: Mapping[str, int]) -> list[Bit]:
-    """The `count` bits of the heads' axes that leave fewest tiles, and then fewest tiles of keys."""
+    """The `count` bits of the heads' axes that leave fewest tiles, and then of keys."""
     taken = dict.fromkeys(block.heads, 0)
     for _ in range(count):
         left = {a: math.ceil(sizes[a] / 2**n) for a, n in taken.items() if 2**n < sizes[a]}
@@ -50,10 +50,11 @@ def live_diagonals(live: Array, row_bits: int, diagonal_bits: int, block_bits: i
     """[tile of rows, tile of keys, diagonal]: whether any score there matters."""
     rows, n, keys = 1 << row_bits, 1 << diagonal_bits, 1 << diagonal_bits + block_bits
     padded = np.pad(live, [(0, -live.shape[0] % rows), (0, -live.shape[1] % keys)])
-    folded = padded.reshape(-1, rows // n, n, padded.shape[1] // keys, keys // n, n).any((1, 4))
+    folded = np.asarray(
+        padded.reshape(-1, rows // n, n, padded.shape[1] // keys, keys // n, n).any((1, 4))
+    )
     i = np.arange(n)
-    skewed: Array = folded.transpose(0, 2, 1, 3)[:, :, i[:, None], (i[:, None] + i) % n].any(2)
-    return skewed
+    return np.asarray(folded.transpose(0, 2, 1, 3)[:, :, i[:, None], (i[:, None] + i) % n].any(2))
 
 
 def upload_penalty(uploads: Any, limit: int) -> Any:
@@ -118,10 +119,10 @@ def _estimate(block: Block, sizes: Mapping[str, int], p: Parameters, s: Any) -> 
     chunks = np.ceil(sizes[block.key] / 2 ** (s.diagonal_bits + s.block_bits))
     giants, babies, lanes = 2**s.giant_bits, 2 ** (s.diagonal_bits - s.giant_bits), 2**s.lane_bits
     columns = token_tiles * chunks * 2**s.diagonal_bits
-    if block.live is not None:
-        count = cache(lambda *bits: live_diagonals(block.live, *bits).sum())
+    if (live := block.live) is not None:
+        counted = cache(lambda *bits: live_diagonals(live, *bits).sum())
         columns = np.array(
-            [*map(count, *(x.tolist() for x in (s.row_bits, s.diagonal_bits, s.block_bits)))]
+            [*map(counted, *(x.tolist() for x in (s.row_bits, s.diagonal_bits, s.block_bits)))]
         )
     row_tiles, key_tiles, columns = (
         token_tiles * query_heads,

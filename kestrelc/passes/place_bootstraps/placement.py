@@ -92,16 +92,15 @@ def cheapest(problem: Problem) -> set[Cipher]:
             for k in range(1 - spends(node), reach[node] + 1):
                 require(arg, k + spends(node), index[node, k] if k else None, True)
 
-    matrix = sparse.lil_array((len(rows), len(names)))
-    for at, (row, _) in enumerate(rows):
-        matrix[at, list(row)] = list(row.values())
+    entries = np.array([(w, at, x) for at, (row, _) in enumerate(rows) for x, w in row.items()]).T
+    matrix = sparse.csr_array((entries[0], (entries[1], entries[2])), (len(rows), len(names)))
     costs = [
         problem.level_seconds.get(x, 0) / problem.bootstrap_seconds if k else 1 for x, k in names
     ]
     result = optimize.milp(
         costs,
-        constraints=optimize.LinearConstraint(matrix.tocsr(), [least for _, least in rows]),
-        integrality=[k == 0 for _, k in names],
+        constraints=optimize.LinearConstraint(matrix, [least for _, least in rows]),
+        integrality=np.array([k == 0 for _, k in names], int),
         bounds=optimize.Bounds(0, [int(k > 0 or x in problem.allowed) for x, k in names]),
         options={"node_limit": MAX_BRANCHES, "mip_rel_gap": 1e-9 if len(graph) < 100 else 5e-3},
     )

@@ -1,16 +1,21 @@
 """The engines, and which one a program runs on."""
 
 import sys
+from collections.abc import Callable
 from functools import cache
 
 from kestrelc.errors import KestrelError
-from kestrelc.ir.spec import ClientSpec
+from kestrelc.ir.spec import ClientSpec, Parameters
 from kestrelc.runtime.engines.openfhe_engine import OpenFHE, load_openfhe
 from kestrelc.runtime.engines.protocol import Engine
 from kestrelc.runtime.engines.seal_engine import SEAL
 from kestrelc.runtime.engines.simulator import Simulator
 
-ENGINES = {"openfhe": OpenFHE, "seal": SEAL, "sim": Simulator}
+ENGINES: dict[str, Callable[[Parameters], Engine]] = {
+    "openfhe": OpenFHE,
+    "seal": SEAL,
+    "sim": Simulator,
+}
 GET_OPENFHE = "use Python 3.10 on x86-64 Linux (or 3.12 on Ubuntu 24.04) to get OpenFHE"
 
 
@@ -46,5 +51,4 @@ def open_engine(spec: ClientSpec, name: str | None = None) -> Engine:
         raise KestrelError("OpenFHE's package does not load here", hint=GET_OPENFHE)
     if name is None and chosen == "seal":
         _mention_fallback()
-    engine: Engine = ENGINES[chosen](spec.parameters)
-    return engine
+    return ENGINES[chosen](spec.parameters)

@@ -1,0 +1,61 @@
+"""Compiles the attention core of every layer of four models, and counts what each refuses.
+
+    python -m benchmarks.layers [MODEL...]
+
+64 tokens, default options, 128 calibration samples and 100 held-out ones, on the simulator.
+"""
+
+import multiprocessing
+import os
+import sys
+
+import kestrelc
+from benchmarks.tables import Table
+from benchmarks.workloads import MODELS, Arrays, activations, core_source, english, mask_of, split
+
+TOKENS = 64
+
+
+def measure(job: tuple[str, int, Arrays]) -> dict[str, object]:
+    model, layer, arrays = job
+    parts = split(arrays)
+    source = core_source(arrays, mask_of(model))
+    program = kestrelc.compile_source(source, calibrate=parts["calibration"])
+    plan, checked = program.plan, program.check(parts["held_out"])
+    return {
+        "Model": model,
+        "Layer": layer,
+        **{key: plan[key] for key in ("ring_dim", "levels", "bootstraps", "predicted_error")},
+        "samples": checked.samples,
+        "refused": checked.refused,
+        "error": checked.max_abs_error,
+    }
+
+
+def main() -> None:
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    every_layer, results = Table(), {}
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        for model in sys.argv[1:] or MODELS:
+            layers = enumerate(activations(model, english(TOKENS), TOKENS))
+            for row in pool.imap(measure, [(model, *layer) for layer in layers]):
+                every_layer.row(row)
+                results.setdefault(model, []).append(row)
+    by_model = Table()
+    for model, rows in results.items():
+        column = {key: [row[key] for row in rows] for key in rows[0]}
+        by_model.row(
+            {
+                "Model": model,
+                "Layers": len(rows),
+                "Levels": f"{min(column['levels'])} to {max(column['levels'])}",
+                "Bootstraps": sum(column["bootstraps"]),
+                "Refused": f"{sum(column['refused'])} of {sum(column['samples'])}",
+                "Most in a layer": max(column["refused"]),
+                "Largest accepted error": max(column["error"]),
+            }
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""Shows how time and memory grow with the number of tokens, and what masks save.
+
+    python -m benchmarks.scaling [--heads 12] [--features 32] [--engine openfhe]
+
+The activations are random. With no engine, only the plans are shown.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.speed import timed
+from benchmarks.tables import Table
+from benchmarks.workloads import core_source
+
+MASKS = {
+    "none": ("", lambda t, s: s + t >= 0),
+    "causal": ("s <= t", lambda t, s: s <= t),
+    "window of 32": ("s <= t and s > t - 32", lambda t, s: (s <= t) & (s > t - 32)),
+}
+CASES = [("none", 32), ("none", 128), ("none", 512), ("causal", 512), ("window of 32", 512)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--heads", type=int, default=4)
+    parser.add_argument("--features", type=int, default=32)
+    parser.add_argument("--engine")
+    args, rng, table = parser.parse_args(), np.random.default_rng(0), Table()
+    for mask, tokens in CASES:
+        shape = 64, args.heads, tokens, args.features
+        samples = {key: rng.normal(0, 0.8, shape).astype(np.float32) for key in "qkv"}
+        with tempfile.TemporaryDirectory() as folder:
+            source, data, program = (
+                Path(folder, x) for x in ("core.kdsl", "samples.npz", "core.kc")
+            )
+            source.write_text(core_source(samples, MASKS[mask][0]))
+            np.savez(data, **samples)
+            plan = timed("-m", "kestrelc", source, "--calibrate", data, "-o", program, "--json")
+            run = args.engine and timed(
+                "-m", "kestrelc", "run", program, "--engine", args.engine, "--json"
+            )
+        live = args.heads * int(MASKS[mask][1](*np.ogrid[:tokens, :tokens]).sum())
+        measured = {key: run[key] for key in ("eval_seconds", "max_abs_error", "GB")} if run else {}
+        planned = {key: plan[key] for key in ("levels", "key_switches", "predicted_seconds")}
+        compiled = {"compile seconds": plan["wall"], "compile GB": plan["GB"]}
+        table.row(
+            {"Mask": mask, "Tokens": tokens, "Live scores": live, **planned, **measured, **compiled}
+        )
+
+
+if __name__ == "__main__":
+    main()
