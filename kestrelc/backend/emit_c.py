@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from kestrelc.backend.c_trailer import trailer
 from kestrelc.backend.listing import Listing
-from kestrelc.backend.prose import describe_polynomial, summary
 from kestrelc.backend.rendering import NATIVE, render
 from kestrelc.ir.executable import Executable, Instruction, Stage
 
@@ -17,22 +16,17 @@ def c_files(executable: Executable, name: str) -> dict[str, bytes]:
 
 def c_source(executable: Executable) -> bytes:
     listing = Listing(executable)
-    tables = [stage for stage in executable.stages if stage.name in listing.tabled]
-    tabled_steps = [step for stage in tables for step in stage.instructions]
+    tabled_steps = [
+        step
+        for stage in executable.stages
+        if stage.name in listing.tabled
+        for step in stage.instructions
+    ]
     plains = [step.plain for step in tabled_steps if step.plain]
     return render(
         "program.c.jinja",
-        executable=executable,
-        summary=summary(executable),
-        describe_polynomial=describe_polynomial,
         header=(NATIVE / "kestrel.h").read_text().rstrip(),
-        listing=listing,
-        statements={
-            stage.name: list(_statements(listing, stage))
-            for stage in executable.stages
-            if stage.name not in listing.tabled
-        },
-        tables={stage.name: list(_rows(listing, stage)) for stage in tables},
+        **listing.template_fields(_statements, _rows),
         cases={op: _case(step) for op, step in {s.op: s for s in tabled_steps}.items()},
         has_plain_rows=bool(plains),
         coefficients=sorted({p.coefficient for p in plains if p.coefficient is not None}),

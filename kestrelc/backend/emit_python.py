@@ -13,7 +13,6 @@ from kestrelc.backend import rendering
 from kestrelc.backend.bundle import bundle
 from kestrelc.backend.listing import Listing
 from kestrelc.backend.packed_vectors import pack_vectors
-from kestrelc.backend.prose import describe_polynomial, summary
 from kestrelc.ir.executable import Executable, Stage
 from kestrelc.runtime.results import INSECURE
 
@@ -28,21 +27,11 @@ def python_files(executable: Executable, name: str) -> dict[str, bytes]:
     data = _npz(executable)
     side_name = f"{name}.npz"
     side_files = {side_name: data} if len(data) > rendering.MOST_EMBEDDED_BYTES else {}
-    tables = [stage for stage in executable.stages if stage.name in listing.tabled]
     helpers = ["main", "_open_safetensors"]
-    helpers += ["run_table"] * bool(tables) + ["read_side_file"] * bool(side_files)
+    helpers += ["run_table"] * bool(listing.tabled) + ["read_side_file"] * bool(side_files)
     script = rendering.render(
         "program.py.jinja",
-        executable=executable,
-        summary=summary(executable),
-        describe_polynomial=describe_polynomial,
-        listing=listing,
-        statements={
-            stage.name: list(_statements(listing, stage))
-            for stage in executable.stages
-            if stage.name not in listing.tabled
-        },
-        tables={stage.name: list(_rows(listing, stage)) for stage in tables},
+        **listing.template_fields(_statements, _rows),
         support=bundle([(SCRIPT, helper) for helper in helpers], REPLACED),
         spec=_literal(executable.client),
         data=data,

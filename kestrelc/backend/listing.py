@@ -1,14 +1,17 @@
 """What emitted C and emitted Python spell alike: the names of values, and the operands."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import count
+from typing import Any
 
+from kestrelc.backend.prose import describe_polynomial, summary
 from kestrelc.ir.executable import Executable, Instruction, Plain, Stage
 
 # A longer stage is a loop over a table: nobody reads it, and compilers are slow on long functions.
 LONGEST_STRAIGHT_STAGE = 300
 MOST_STRAIGHT_INSTRUCTIONS = 5000
+Speller = Callable[["Listing", Stage], Iterable[str]]
 
 
 class Listing:
@@ -18,6 +21,20 @@ class Listing:
         self.executable = executable
         self.tabled = _bulky(executable.stages)
         self.cells = _assign_cells(executable.stages, self.tabled)
+
+    def template_fields(self, statements: Speller, rows: Speller) -> dict[str, Any]:
+        """What both templates read. A stage is spelled as statements, or as a table's rows."""
+        stages = self.executable.stages
+        return {
+            "executable": self.executable,
+            "summary": summary(self.executable),
+            "describe_polynomial": describe_polynomial,
+            "listing": self,
+            "statements": {
+                x.name: list(statements(self, x)) for x in stages if x.name not in self.tabled
+            },
+            "tables": {x.name: list(rows(self, x)) for x in stages if x.name in self.tabled},
+        }
 
     def name(self, register: int) -> str:
         return f"r[{self.cells[register]}]" if register in self.cells else f"v{register}"

@@ -15,11 +15,12 @@ PROMISED = [path.stem for path in SOURCES if path.stem not in CALIBRATED]
 
 
 @pytest.mark.parametrize("name", [path.stem for path in SOURCES])
-def test_it_compiles_and_meets_the_tolerance_on_the_simulator(name, examples):
+def test_it_compiles_and_meets_the_tolerance_on_the_simulator(name, examples, tmp_path):
     data = examples / "data"
     calibration = data / f"{name}.calibration.npz" if name in CALIBRATED else None
     options = {"max_levels": 23} if name == "stacked" else {}
-    program = kestrelc.compile(examples / f"{name}.kdsl", calibration, **options)
+    kestrelc.compile(examples / f"{name}.kdsl", calibration, **options).save(tmp_path / "a.kc")
+    program = kestrelc.load(tmp_path / "a.kc")
     assert program.plan["security_bits"] == 128
     assert bool(program.plan["bootstraps"]) == (name == "stacked")
     if calibration:
