@@ -23,6 +23,7 @@ from kestrelc.passes.calibrate.observe import Samples, check_promises
 from kestrelc.passes.choose_parameters import NoParametersError
 from kestrelc.passes.example import example_input
 from kestrelc.passes.fit_polynomials import fit_polynomials
+from kestrelc.passes.limits import check_limits
 from kestrelc.passes.mask_after_exp import mask_after_exp
 from kestrelc.passes.options import Options
 from kestrelc.passes.recognize_softmax import recognize_softmax
@@ -96,6 +97,7 @@ def _compile(
 ) -> Compilation:
     recognized = recognize_softmax(source)
     simple = simplify(recognized)
+    check_limits(simple)
     check_promises(source, samples)
     calibrated = calibrate(simple, samples, options, progress)
     try:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 
-from kestrelc.ir.chain import SECURE_BITS, least_scale_bits
+from kestrelc.ir.chain import SECURE_BITS, SPECIAL_BITS, least_scale_bits
 from kestrelc.ir.slot_graph import SlotGraph
 from kestrelc.ir.tensor_graph import TensorGraph, Value
 from kestrelc.passes.choose_parameters import NoParametersError
@@ -29,8 +29,10 @@ INSECURE_RINGS = (1 << 10, 1 << 11)
 FREE_UPLOADS, NUMBERS_PER_UPLOAD = 12, 12288
 # A chain this short always beats bootstrapping.
 SHALLOW = 30
-# In ciphertexts, for any one tensor.
-MAX_TILES = 4096
+# A ring is too small for a value that it would cut into more ciphertexts than this.
+MAX_TILES = 128
+# Past this many operands, a packing takes long enough that only the likeliest are tried.
+LARGE = 20_000
 
 
 class Variant:
@@ -94,6 +96,10 @@ class Candidate:
         penalty = upload_penalty(len(packed.find("upload")), self.variant.max_upload(packed.slots))
         return self.schedule.seconds * float(penalty)
 
+    @property
+    def large(self) -> bool:
+        return sum(len(node.args) for node in self.schedule.packed) > LARGE
+
 
 class Search:
     def __init__(
@@ -132,25 +138,29 @@ class Search:
     def _rings(self, variant: Variant) -> list[int]:
         largest = max(map(variant.elements, variant.secrets))
         rings = [*INSECURE_RINGS * self.options.insecure, *SECURE_BITS]
-        return [ring for ring in rings if largest <= MAX_TILES * ring // 2 >> 4 * (ring < 1 << 16)]
+        return [ring for ring in rings if largest <= MAX_TILES * ring // 2 or ring >= 1 << 16]
 
     def _leveled(self) -> list[Candidate]:
         found: list[Candidate] = []
         for variant in self.variants:
-            levels, feasible = variant.least_levels, 0
-            for ring in self._rings(variant):
-                least = (levels + 1) * (least_scale_bits(ring, levels) + 2) + 60
-                if feasible < 2 and (self.options.insecure or least <= SECURE_BITS[ring]):
-                    first = self._on_ring(variant, ring, thorough=False)
-                    # Once everything fits one ciphertext, a larger ring only costs more.
-                    small = (
-                        max(variant.elements(x, padded=True) for x in variant.secrets) * 64 <= ring
-                    )
-                    feasible, found = feasible + bool(first) * (1 + small), found + first
+            found += self._on_smallest_rings(variant)
+            if found and found[0].large:
+                return found
         for leader in sorted(found, key=lambda x: x.score)[:2]:
-            found += self._on_ring(
-                leader.variant, leader.schedule.parameters.ring_dim, thorough=True
-            )
+            found += self._on_ring(leader.variant, leader.schedule.parameters.ring_dim, True)
+        return found
+
+    def _on_smallest_rings(self, variant: Variant) -> list[Candidate]:
+        found: list[Candidate] = []
+        levels = variant.least_levels
+        for ring in self._rings(variant):
+            least_bits = (levels + 1) * (least_scale_bits(ring, levels) + 2) + SPECIAL_BITS
+            if self.options.insecure or least_bits <= SECURE_BITS[ring]:
+                found += self._on_ring(variant, ring, False)
+            # Once everything fits one ciphertext many times over, a larger ring only costs more.
+            roomy = 64 * max(variant.elements(x, padded=True) for x in variant.secrets) <= ring
+            if found and (len(found) > 1 or roomy or found[0].large):
+                break
         return found
 
     def _on_ring(self, variant: Variant, ring: int, thorough: bool) -> list[Candidate]:

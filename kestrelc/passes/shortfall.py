@@ -43,7 +43,7 @@ def explained(
             hint=f"the nearest that works without them is --max-levels {failure.needed}",
         )
     return CompileError(
-        "a value of this program needs more ciphertexts than can be compiled",
+        "no layout suits this program: a projection or a transposition in it is too large",
         hint="use fewer tokens, heads or features",
     )
 

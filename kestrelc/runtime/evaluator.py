@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,17 @@ from kestrelc.errors import KestrelError
 from kestrelc.ir.placement import Vector
 from kestrelc.ir.spec import ClientSpec, refreshed_level, rotation_steps
 from kestrelc.runtime.client import Request
-from kestrelc.runtime.engines.protocol import Engine, Plaintext
+from kestrelc.runtime.dataflow import Dataflow, Task
+from kestrelc.runtime.engines.protocol import Ciphertext, Engine, Plaintext
 
 PlainKey = tuple[float, int | None, int | None, int, int]
 
 
 @dataclass(frozen=True)
 class Handle:
-    """A ciphertext, with the level and scale degree that it must have."""
+    """A ciphertext that may not be ready yet, with the level and scale degree that it must have."""
 
-    raw: Any
+    task: Task
     level: int
     degree: int
 
@@ -39,12 +41,12 @@ class Evaluator:
         cache_bytes: int,
     ) -> None:
         self.spec, self.engine, self._program, self._vectors = spec, engine, program, vectors
-        self._cache: dict[PlainKey, Plaintext] = {}
+        self._cache: dict[PlainKey, Task] = {}
         self._room = cache_bytes
-        self._reply: dict[int, Any] = {}
+        self._reply: dict[int, Task] = {}
         # With no request, the program only shows which constants it needs, and at which levels.
         self._request: Request | None = None
-        program(self)
+        self._run()
 
     @property
     def running(self) -> bool:
@@ -54,56 +56,64 @@ class Evaluator:
         """The reply's ciphertexts."""
         self._request = request
         try:
-            self._program(self)
-            return [self._reply[index] for index in range(len(self.spec.reply_levels))]
+            self._run()
+            return [self._reply[index].value for index in range(len(self.spec.reply_levels))]
         finally:
             self._request, self._reply = None, {}
 
+    def _run(self) -> None:
+        with Dataflow(self.engine.workers, self.engine.share_cores) as self._flow:
+            self._program(self)
+
     def _call(self, op: str, level: int, degree: int, *operands: Any) -> Handle:
         if self._request is None:
-            return Handle(None, level, degree)
-        raw = getattr(self.engine, op)(*(x.raw if isinstance(x, Handle) else x for x in operands))
-        return self._checked(op, Handle(raw, level, degree))
+            return Handle(Task(), level, degree)
 
-    def _checked(self, op: str, x: Handle) -> Handle:
-        if (found := self.engine.state(x.raw)) != (x.level, x.degree):
+        def work(*values: Any) -> Any:
+            result = getattr(self.engine, op)(*values)
+            return result if op == "hoist" else self._checked(op, result, level, degree)
+
+        tasks = [x.task if isinstance(x, Handle) else Task(value=x) for x in operands]
+        return Handle(self._flow.issue(work, *tasks, consumes=op == "accumulate"), level, degree)
+
+    def _checked(self, op: str, x: Ciphertext, level: int, degree: int) -> Ciphertext:
+        if (found := self.engine.state(x)) != (level, degree):
             raise KestrelError(
                 f"{op} left a ciphertext at (level, degree) {found} on {self.engine.name},"
-                f" and the plan has {(x.level, x.degree)}"
+                f" and the plan has {(level, degree)}"
             )
         return x
 
     def _like(self, op: str, x: Handle, *others: Any) -> Handle:
         return self._call(op, x.level, x.degree, x, *others)
 
-    def _encoded(self, key: PlainKey) -> Plaintext:
+    def _encode(self, key: PlainKey) -> Plaintext:
         factor, vector, public, level, degree = key
-        if key in self._cache:
-            return self._cache[key]
-        size = 8 * self.spec.parameters.ring_dim * (level + 2)
-        keep = public is None and size <= self._room
-        if self._request is None and not keep:
-            return None
         values = np.array([factor])
         if vector is not None:
             values = values * self._vectors[vector].period()
         if public is not None and self._request:
             values = np.resize(values, self.spec.parameters.slots)
             values = values * self._request.public_vectors[public]
-        plain = self.engine.encode(values, level, degree)
-        if keep:
-            self._cache[key] = plain
+        return self.engine.encode(values, level, degree)
+
+    def _with_plain(self, op: str, x: Handle, degree: int, key: PlainKey) -> Handle:
+        size = 8 * self.spec.parameters.ring_dim * (x.level + 2)
+        if key not in self._cache and key[2] is None and size <= self._room:
+            self._cache[key] = self._flow.issue(partial(self._encode, key))
             self._room -= size
-        return plain
+        plain = self._cache.get(key)
+        if self.running and not plain:
+            plain = self._flow.issue(partial(self._encode, key))
+        return self._call(op, x.level, degree, x, Handle(plain or Task(), x.level, degree))
 
     def load(self, index: int) -> Handle:
         level = self.spec.uploads[index].level
-        if self._request is None:
-            return Handle(None, level, 1)
-        return self._checked("load", Handle(self._request.ciphertexts[index], level, 1))
+        x = self._request and self._checked("load", self._request.ciphertexts[index], level, 1)
+        return Handle(Task(value=x), level, 1)
 
     def store(self, x: Handle, index: int) -> None:
-        self._reply[index] = x.raw
+        self._reply[index] = x.task
 
     def add(self, x: Handle, y: Handle) -> Handle:
         return self._like("add", x, y)
@@ -125,17 +135,17 @@ class Evaluator:
         self, x: Handle, factor: float, vector: int | None = None, public: int | None = None
     ) -> Handle:
         # Always as a vector: OpenFHE's releases disagree on how to scale a number that is added.
-        plain = self._encoded((factor, vector, public, x.level, x.degree))
-        return self._like("add_plain", x, plain)
+        return self._with_plain(
+            "add_plain", x, x.degree, (factor, vector, public, x.level, x.degree)
+        )
 
     def mul_plain(
         self, x: Handle, factor: float, vector: int | None = None, public: int | None = None
     ) -> Handle:
         if vector is None and public is None:
-            plain = self.engine.encode(float(factor), x.level, 1)
-        else:
-            plain = self._encoded((factor, vector, public, x.level, 1))
-        return self._call("mul_plain", x.level, x.degree + 1, x, plain)
+            number = self.engine.encode(float(factor), x.level, 1)
+            return self._call("mul_plain", x.level, x.degree + 1, x, number)
+        return self._with_plain("mul_plain", x, x.degree + 1, (factor, vector, public, x.level, 1))
 
     def times_i(self, x: Handle) -> Handle:
         return self._like("times_i", x)
@@ -154,7 +164,7 @@ class Evaluator:
 
     def hoist(self, x: Handle) -> Handle:
         """Not a ciphertext: only `rotate_hoisted` reads it."""
-        return Handle(self._request and self.engine.hoist(x.raw), x.level, x.degree)
+        return self._like("hoist", x)
 
     def rotate_hoisted(self, x: Handle, hoisted: Handle, step: int) -> Handle:
         return self._like("rotate_hoisted", x, hoisted, step)

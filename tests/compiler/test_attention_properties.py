@@ -55,14 +55,32 @@ def test_any_split_of_the_slots_is_right(seed):
     rows, keys = up_to(width(fitted.sizes.get(block.row, 1))), width(case.s)
     diagonal = up_to(min(rows, keys))
     heads = up_to(sum(width(fitted.sizes[axis]) for axis in block.heads))
-    outside = diagonal == 0 and up_to(1)
-    shape = Shape(
-        rows, diagonal, up_to(keys - diagonal), heads, up_to(2), up_to(diagonal), outside,
-        up_to(case.d > 1), up_to(case.dv > 1),
-    )  # fmt: skip
+    outside, lanes, giants = (
+        diagonal == 0 and up_to(1),
+        up_to(2),
+        max(up_to(diagonal), up_to(diagonal)),
+    )
+    blocks, skewed = up_to(keys - diagonal), 0 < lanes <= giants and up_to(3) > 0
+    pairs = up_to(case.d > 1), up_to(case.dv > 1)
+    shape = Shape(rows, diagonal, blocks, heads, lanes, giants, outside, skewed, *pairs)
     used = rows + shape.block_bits + heads + shape.lane_bits + up_to(1)
     arrays = case.draw(rng)
     packed = pack(fitted, structure, [(block, shape)], 1 << used, bool(up_to(1)), guard=True)
+    assert np.abs(evaluate_slots(packed, arrays)["out"] - case.exact(arrays)).max() <= 1e-3
+
+
+@pytest.mark.parametrize("spread", [3.0, 60.0])
+@pytest.mark.parametrize(("giants", "skewed"), [(0, 0), (1, 0), (2, 1), (3, 1)])
+def test_shifts_and_rounds_reach_the_right_lanes(giants, skewed, spread):
+    case = Case(t=13, s=13, kv=3, d=8, dv=5, spread=spread)
+    fitted = case.compile(insecure=True).graphs["fit_polynomials"].rewrite()
+    structure = Structure(fitted)
+    (block,) = find_blocks(fitted, structure)
+    assert block.shifted
+    assert bool(block.rounds) == (spread > 10)
+    plans = [(block, Shape(4, 3, 1, 2, 2, giants, 0, skewed, 1, 1))]
+    arrays = case.draw(np.random.default_rng(0))
+    packed = pack(fitted, structure, plans, 512, False, guard=True)
     assert np.abs(evaluate_slots(packed, arrays)["out"] - case.exact(arrays)).max() <= 1e-3
 
 

@@ -125,6 +125,11 @@ def test_a_max_that_does_not_cancel_is_an_error(expression):
         build(UNARY.format(-1, 1, expression))
 
 
+def test_a_program_too_large_to_run_is_refused_before_any_work():
+    with pytest.raises(CompileError, match="268,435,456 elements"):
+        Case(t=4096, s=4096, kv=16, mask="none").compile()
+
+
 @pytest.mark.needs_openfhe
 def test_other_primes_than_planned_are_noticed():
     spec = Case().compile(insecure=True).executable.client

@@ -46,6 +46,9 @@ class Block:
     score_work: int
     row_work: int
     row_levels: int
+    # What is spread back over the scores: a linear shift, and the inverse of each round.
+    shifted: bool
+    rounds: int
     # Which [row, key] can matter, or None if every one must be computed.
     live: Array | None
 
@@ -113,23 +116,25 @@ def _block(
         if x.op == "inverse"
     }
     row_levels = max((fit.depth for fit in inverses), default=3)
-    score_work = sum(fit.depth + fit.degree // 4 for fit in fits)
-    live = _live(graph, structure, ordered, row, key)
+    spread = [x for node in ordered for x in secret_args(node) if key not in x.info.axes]
+    rounds = sum(is_product(node) and node.args[1] in spread for node in ordered)
     return Block(
-        nodes,
-        row,
-        key,
-        heads,
-        key_heads,
-        scores,
-        averages,
-        q,
-        k,
-        v,
-        score_work,
-        2 * row_levels,
-        row_levels,
-        live,
+        nodes=nodes,
+        row=row,
+        key=key,
+        heads=heads,
+        key_heads=key_heads,
+        score_products=scores,
+        value_products=averages,
+        queries=q,
+        keys=k,
+        values=v,
+        score_work=sum(fit.depth + fit.degree // 4 for fit in fits),
+        row_work=2 * row_levels,
+        row_levels=row_levels,
+        shifted=any(node.op == "add" and node.args[1] in spread for node in ordered),
+        rounds=rounds,
+        live=_live(graph, structure, ordered, row, key),
     )
 
 

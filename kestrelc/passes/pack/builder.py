@@ -77,6 +77,8 @@ class Builder:
         self.tensors, self.sizes, self.slots, self.thrifty = tensors, tensors.sizes, slots, thrifty
         self.graph = SlotGraph(slots, tensors.sizes)
         self.real_parts: set[Cipher] = set()
+        # The masked diagonals that each merged ciphertext of scores is the sum of.
+        self.merges: dict[Cipher, list[tuple[Cipher, Clear]]] = {}
         self._vectors: dict[Hashable, Pending] = {}
 
     def constant(self, slots: Array) -> Clear:
@@ -162,20 +164,22 @@ class Builder:
             sides += [total] if total else []
         return self.add(sides)
 
-    def fold(self, x: Cipher, mask: int, into: int = 0) -> Cipher:
-        """Sums over the slot bits in `mask`. The sums land where those bits equal `into`."""
+    def fold(self, x: Cipher, mask: int, into: int = 0, step: int = 1) -> Cipher:
+        """Sums over the slot bits in `mask`. The sums land where those bits equal `into`.
+
+        With `step`, the terms are that many times further apart.
+        """
         for stride, count in self._digits(mask):
-            x = self.graph.apply(
-                "sum_rotations", x, stride=stride, first=-(into // stride % count), count=count
-            )
+            first = -(into // stride % count)
+            x = self.graph.apply("sum_rotations", x, stride=stride * step, first=first, count=count)
         return x
 
-    def spread(self, x: Cipher, mask: int, source: int = 0) -> Cipher:
-        """Copies along the bits in `mask` from where they equal `source`, into zeros."""
+    def spread(self, x: Cipher, mask: int, source: int = 0, step: int = 1) -> Cipher:
+        """The reverse: copies from where the bits in `mask` equal `source`, into zeros."""
         bound = x.info.bound
         for stride, count in self._digits(mask):
             first = source // stride % count - count + 1
-            x = self.graph.apply("sum_rotations", x, stride=stride, first=first, count=count)
+            x = self.graph.apply("sum_rotations", x, stride=stride * step, first=first, count=count)
             x.info.bound = x.info.proved = bound
         return x
 

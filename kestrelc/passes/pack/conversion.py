@@ -71,9 +71,12 @@ def multiply(
     axes = union(x.axes, factor.axes)
     if x.junk and axes != x.axes:
         x = clean(build, x)
-    if factor.is_number and abs(abs(factor.number) - 1) < 1e-14 and (junk_ok or not x.junk):
-        negated = {tile: build.graph.apply("negate", cipher) for tile, cipher in x.tiles.items()}
-        return x if factor.number > 0 else replace(x, tiles=negated)
+    if factor.is_number and abs(abs(factor.number) - 1) < 1e-14:
+        if factor.number < 0:
+            x = replace(x, tiles={at: build.graph.apply("negate", c) for at, c in x.tiles.items()})
+        if junk_ok or not x.junk:
+            return x
+        return _spread(build, x) if x.sparse else clean(build, x)
     tiles = {tile: operand(x, layout, tile) for tile in layout.tiles(axes, build.sizes)}
     return clean(build, Packed(layout, axes, tiles, junk=x.junk), factor, junk_ok)
 
@@ -84,6 +87,11 @@ def clean(build: Builder, x: Packed, factor: Factor = ONE, junk_ok: bool = False
     for tile, cipher in x.tiles.items():
         # Both halves of a complex slot get the same real multiplier.
         placement = tuple(part for part in x.layout.placement(tile, x.junk) if not part.phase)
-        masked = build.weighted([(cipher, build.clear(factor, placement))])
-        tiles[tile] = masked if junk_ok else build.spread(masked, x.junk)
-    return Packed(x.layout, x.axes, tiles, junk=x.junk if junk_ok else 0)
+        tiles[tile] = build.weighted([(cipher, build.clear(factor, placement))])
+    masked = Packed(x.layout, x.axes, tiles, junk=x.junk, sparse=True)
+    return masked if junk_ok else _spread(build, masked)
+
+
+def _spread(build: Builder, x: Packed) -> Packed:
+    tiles = {tile: build.spread(cipher, x.junk) for tile, cipher in x.tiles.items()}
+    return Packed(x.layout, x.axes, tiles, x.dirty)

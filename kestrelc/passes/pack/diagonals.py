@@ -1,13 +1,13 @@
 """The kernels of attention on `Diagonals`: both products, the row sum, and its broadcast."""
 
 from collections import defaultdict
-from dataclasses import replace
 
-from kestrelc.ir.placement import Part
-from kestrelc.ir.slot_graph import Cipher
+import numpy as np
+
+from kestrelc.ir.slot_graph import Cipher, Clear
 from kestrelc.ir.tensor import Axes, union, without
-from kestrelc.passes.pack.builder import ONE, Builder, Factor
-from kestrelc.passes.pack.layout import Diagonals, Grid, Packed, Tile
+from kestrelc.passes.pack.builder import Builder, Factor
+from kestrelc.passes.pack.layout import Column, Diagonals, Grid, Packed, Tile
 
 # For each tile, one ciphertext a diagonal. Each holds its scores in its own lane, among junk.
 Unmerged = dict[Tile, list[Cipher]]
@@ -19,89 +19,101 @@ def with_lanes(grid: Grid, layout: Diagonals, features: Axes, build: Builder, pa
     return Grid(grid.bits, imag).filled(largest, build.sizes, range(layout.lane_bits))
 
 
-def _keys(
-    build: Builder, layout: Diagonals, x: Packed, at: Tile, column: tuple[int, int]
-) -> Cipher:
-    start, baby = column
-    tile = x.tiles[at.on(x.axes, **{layout.key: start})]
-    return build.stepped(build.settled(tile), layout.stride, baby)
+def _keys(build: Builder, layout: Diagonals, x: Packed, at: Tile, column: Column) -> Cipher:
+    tile = x.tiles[at.on(x.axes, **{layout.key: column.first_key})]
+    return build.stepped(build.settled(tile), layout.stride, column.baby)
 
 
 def scores(build: Builder, layout: Diagonals, q: Packed, k: Packed, over: Axes) -> Unmerged:
     features, lanes = q.grid.tiles(over, build.sizes), q.grid.slot_mask(over)
 
-    def diagonal(tile: Tile, lane: int) -> Cipher:
+    def diagonal(tile: Tile, lane: int, column: Column) -> Cipher:
         pairs = []
         for feature in features:
             at = Tile(tile.offsets + feature.offsets)
-            query = build.stepped(
-                build.settled(q.tiles[at.on(q.axes)]), -layout.giant_step, tile.giant
-            )
-            pairs.append((query, _keys(build, layout, k, at, tile.columns[lane])))
+            query = build.settled(q.tiles[at.on(q.axes)])
+            query = build.stepped(query, -layout.giant_step, column.giant)
+            pairs.append((query, _keys(build, layout, k, at, column)))
         return build.fold(build.product(pairs), lanes, lane)
 
     tiles = layout.tiles(without(union(q.axes, k.axes), over), build.sizes)
-    return {tile: [diagonal(tile, lane) for lane in range(len(tile.columns))] for tile in tiles}
+    return {tile: [diagonal(tile, *lane) for lane in enumerate(tile.columns)] for tile in tiles}
 
 
 def merge(build: Builder, layout: Diagonals, tile: Tile, lanes: list[Cipher], by: Factor) -> Cipher:
     """Masks each diagonal's lane, and applies `by` in the same multiplication."""
     placement = layout.placement(tile)
-    masks = [build.clear(by, placement, (part,)) for part in placement]
-    return build.weighted(list(zip(lanes, masks, strict=True)))
+    terms = [
+        (x, build.clear(by, placement, (part,))) for x, part in zip(lanes, placement, strict=True)
+    ]
+    merged = build.weighted(terms)
+    build.merges[merged] = terms
+    return merged
 
 
 def row_sum(build: Builder, layout: Diagonals, x: Packed) -> Packed:
+    """Scores that were only just merged are summed lane by lane instead, where that takes few
+    rotations. It leaves zeros and not junk in the other lanes, which saves the level of a mask."""
     # A sum of real parts is the real part of the sum, which takes one conjugation and not many.
     late = all(cipher in build.real_parts for cipher in x.tiles.values())
+    inner = {tile: cipher.args[0] if late else cipher for tile, cipher in x.tiles.items()}
+    lanes = (1 << layout.lane_bits) - 1
+    few = layout.skewed or (layout.giants == 1 and lanes < 8)
+    by_lane = few and all(cipher in build.merges for cipher in inner.values())
+    masked: dict[tuple[Tile, int], list[tuple[Cipher, Clear]]] = defaultdict(list)
     terms: dict[Tile, dict[int, list[Cipher]]] = defaultdict(lambda: defaultdict(list))
-    for tile, cipher in x.tiles.items():
-        term = cipher.args[0] if late else cipher
-        term.info.mark = cipher.info.mark
-        terms[Tile(tile.offsets)][tile.giant].append(term)
-    lanes, axes, tiles = (1 << layout.lane_bits) - 1, without(x.axes, [layout.key]), {}
-    for rows, by_giant in terms.items():
-        sums = {giant: build.add(ciphers) for giant, ciphers in by_giant.items()}
-        total = build.fold(_over_keys(build, layout, sums), lanes)
+    for tile, cipher in inner.items():
+        rows, step = Tile(tile.offsets), tile.columns[0].giant * layout.giant_step
+        for lane, term in enumerate(build.merges[cipher] if by_lane else ()):
+            masked[rows, step + lane * layout.lane_step].append(term)
+        if not by_lane:
+            cipher.info.mark = x.tiles[tile].info.mark
+            terms[rows][step].append(cipher)
+    for (rows, step), found in masked.items():
+        terms[rows][step].append(build.weighted(found))
+    axes, tiles = without(x.axes, [layout.key]), {}
+    for rows, by_step in terms.items():
+        total = _over_keys(build, layout, {step: build.add(xs) for step, xs in by_step.items()})
+        total = total if by_lane else build.fold(total, lanes, step=layout.lane_step)
         tiles[rows] = build.real_part(total) if late else total
-    return Packed(layout.queries.on(axes), axes, tiles, x.dirty - {layout.key}, lanes)
+    return Packed(layout.queries.on(axes), axes, tiles, x.dirty - {layout.key}, lanes, by_lane)
 
 
-def _over_keys(build: Builder, layout: Diagonals, by_giant: dict[int, Cipher]) -> Cipher:
-    total = build.horner({giant * layout.giant_step: x for giant, x in by_giant.items()})
-    return build.fold(
-        total, layout.keys.slot_mask([layout.key]) & ~layout.queries.slot_mask([layout.row])
-    )
+def _over_keys(build: Builder, layout: Diagonals, by_step: dict[int, Cipher]) -> Cipher:
+    blocks = layout.keys.slot_mask([layout.key]) & ~layout.queries.slot_mask([layout.row])
+    return build.fold(build.horner(by_step), blocks)
 
 
 def broadcast(build: Builder, layout: Diagonals, rows: Packed, tile: Tile) -> Cipher:
-    return build.stepped(rows.tiles[tile.on(rows.axes)], -layout.giant_step, tile.giant)
+    """One number for each row, beside each of that row's scores in `tile`."""
+    cipher, lanes = rows.tiles[tile.on(rows.axes)], (1 << layout.lane_bits) - 1
+    if layout.skewed or rows.junk:
+        alone = cipher if rows.sparse else _lane(build, cipher, lanes, 0)
+        cipher = build.spread(alone, lanes, step=layout.lane_step)
+    return build.stepped(cipher, -layout.giant_step, tile.columns[0].giant)
+
+
+def _lane(build: Builder, x: Cipher, lanes: int, lane: int) -> Cipher:
+    return build.weighted([(x, build.constant((np.arange(lanes + 1) == lane).astype(float)))])
 
 
 def weighted_values(build: Builder, layout: Diagonals, p: Packed, v: Packed, out: Grid) -> Packed:
     axes, lanes = without(union(p.axes, v.axes), [layout.key]), (1 << layout.lane_bits) - 1
-    masks = [build.clear(ONE, (Part((), lanes, lane),)) for lane in range(lanes + 1)]
-    columns: dict[Tile, dict[int, list[tuple[tuple[int, int], Cipher]]]] = defaultdict(
-        lambda: defaultdict(list)
-    )
+    columns: dict[Tile, list[tuple[Column, Cipher]]] = defaultdict(list)
     for tile, cipher in p.tiles.items():
         for lane, column in enumerate(tile.columns):
             alone = (
-                build.spread(build.weighted([(cipher, masks[lane])]), lanes, lane)
-                if lanes
-                else cipher
+                build.spread(_lane(build, cipher, lanes, lane), lanes, lane) if lanes else cipher
             )
-            columns[Tile(tile.offsets)][tile.giant].append((column, alone))
+            columns[Tile(tile.offsets)].append((column, alone))
     tiles = {}
     for tile in out.tiles(axes, build.sizes):
-        by_giant = {
-            giant: build.product(
-                (weight, _keys(build, layout, v, tile, column)) for column, weight in found
-            )
-            for giant, found in columns[tile.on(without(p.axes, [layout.key]))].items()
-        }
-        tiles[tile] = _over_keys(build, layout, by_giant)
-    return replace(Packed(out, axes, tiles), dirty=product_dirt(p, v, out, axes, build))
+        pairs: dict[int, list[tuple[Cipher, Cipher]]] = defaultdict(list)
+        for column, weight in columns[tile.on(without(p.axes, [layout.key]))]:
+            value = _keys(build, layout, v, tile, column)
+            pairs[column.giant * layout.giant_step].append((weight, value))
+        tiles[tile] = _over_keys(build, layout, {at: build.product(x) for at, x in pairs.items()})
+    return Packed(out, axes, tiles, product_dirt(p, v, out, axes, build))
 
 
 def product_dirt(

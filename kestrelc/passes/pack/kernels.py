@@ -189,7 +189,7 @@ class Kernels:
         build, over, axes = self.build, node["over"], node.info.axes
         inner = self.anchors.inside(node, grid)
         if isinstance(inner, Diagonals):
-            return self._over_keys(node, inner, factor, junk_ok)
+            return self._over_keys(node, inner, factor)
         summed = inner.slot_mask(over)
         kept = inner.slot_mask(axes)
         # A sum comes out repeated only along bits that have nothing else outside them.
@@ -213,13 +213,11 @@ class Kernels:
         dirty = diagonals.product_dirt(operands[0], operands[-1], inner, axes, build)
         return Packed(inner.on(axes), axes, tiles, dirty, junk), factor if masked_later else left
 
-    def _over_keys(self, node: Value, layout: Diagonals, factor: Factor, junk_ok: bool) -> Result:
+    def _over_keys(self, node: Value, layout: Diagonals, factor: Factor) -> Result:
         build, over = self.build, node["over"]
         if node.op == "sum":
-            masked_later = bool(layout.lane_bits) and not junk_ok
-            operands, left = self._operands(node, [layout], ONE if masked_later else factor)
-            total = diagonals.row_sum(build, layout, *self._summable(operands, over))
-            return total, factor if masked_later else left
+            operands, left = self._operands(node, [layout], factor)
+            return diagonals.row_sum(build, layout, *self._summable(operands, over)), left
         out, weights = (
             self.anchors.fixed(node),
             [self.anchors.natural(x) == layout for x in node.args],

@@ -22,11 +22,16 @@ class UnsupportedError(Exception):
     """The program does something that this layout has no kernel for."""
 
 
+class Column(NamedTuple):
+    giant: int
+    first_key: int
+    baby: int
+
+
 class Tile(NamedTuple):
     offsets: tuple[tuple[str, int], ...]
-    # For diagonals: the giant step, and for each lane its first key and its baby step.
-    giant: int = 0
-    columns: tuple[tuple[int, int], ...] = ()
+    # For diagonals, what each lane holds.
+    columns: tuple[Column, ...] = ()
 
     def on(self, axes: Iterable[str], /, **offsets: int) -> "Tile":
         """The grid tile of a tensor with `axes` that lines up with this one."""
@@ -115,7 +120,8 @@ class Diagonals:
     rotated back by a giant step, that is diagonal `giant * babies + j`, itself rotated back.
     Rotation carries into the blocks, which only reorders them.
 
-    Lanes hold features in the two products, and different diagonals between them.
+    Lanes hold features in the two products, and different diagonals between them: successive baby
+    steps, or if `skewed`, successive giant steps.
     """
 
     queries: Grid
@@ -127,6 +133,7 @@ class Diagonals:
     stride: int
     giants: int
     babies: int
+    skewed: bool
     # The (first query, first key, diagonal) that are not wholly masked, or None for all.
     live: frozenset[tuple[int, int, int]] | None = field(default=None, repr=False)
 
@@ -153,31 +160,36 @@ class Diagonals:
         tiles, lanes = [], 1 << self.lane_bits
         for rows in self.queries.tiles(without(axes, [self.key]), sizes):
             first = dict(rows.offsets).get(self.row, 0)
-            for giant in range(self.giants):
+            for giant in range(0, self.giants, lanes if self.skewed else 1):
+                giants = range(giant, giant + (lanes if self.skewed else 1))
                 columns = [
-                    (start, baby)
+                    Column(i, start, baby)
                     for start, baby in product(starts, range(self.babies))
-                    if self.live is None or (first, start, giant * self.babies + baby) in self.live
+                    if self.live is None
+                    or any((first, start, i * self.babies + baby) in self.live for i in giants)
+                    for i in giants
                 ]
                 for at in range(0, len(columns), lanes):
-                    tiles.append(Tile(rows.offsets, giant, tuple(columns[at : at + lanes])))
+                    tiles.append(Tile(rows.offsets, tuple(columns[at : at + lanes])))
         return tiles
+
+    @property
+    def lane_step(self) -> int:
+        """Slots from a row's place in one lane to its place in the next."""
+        return 1 + self.skewed * self.giant_step
 
     @property
     def giant_step(self) -> int:
         return self.babies * self.stride
 
     def placement(self, tile: Tile, junk: int = 0) -> Placement:
-        back = -tile.giant * self.giant_step
-        rows = [self.queries.walk(a, at, back * (a == self.row)) for a, at in tile.offsets]
-        return tuple(
-            Part(
-                (*rows, self.keys.walk(self.key, start, baby * self.stride)),
-                (1 << self.lane_bits) - 1,
-                lane,
-            )
-            for lane, (start, baby) in enumerate(tile.columns)
-        )
+        def part(lane: int, column: Column) -> Part:
+            back = -column.giant * self.giant_step
+            rows = [self.queries.walk(a, at, back * (a == self.row)) for a, at in tile.offsets]
+            keys = self.keys.walk(self.key, column.first_key, column.baby * self.stride)
+            return Part((*rows, keys), (1 << self.lane_bits) - 1, lane)
+
+        return tuple(part(*lane) for lane in enumerate(tile.columns))
 
 
 Layout = Grid | Diagonals
@@ -193,6 +205,8 @@ class Packed:
     dirty: frozenset[str] = frozenset()
     # Slot bits along which it does not repeat: where one of them is set, slots hold partial sums.
     junk: int = 0
+    # Whether those slots hold zeros instead.
+    sparse: bool = False
 
     @property
     def grid(self) -> Grid:

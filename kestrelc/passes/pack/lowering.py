@@ -57,11 +57,10 @@ class Lowering:
             if lacking or any(by.public and by.constant for by in constants):
                 assert isinstance(layout, Grid)
                 return pair_up(build, self._linear(node, layout.real(), factor, False), own)
-        alone = (
-            junk_ok and len(terms) == 1 and union(terms[0][0].info.axes, terms[0][1].axes) == axes
-        )
-        parts = [self._term(term, layout, alone) for term in terms]
-        junk, tiles = parts[0].junk, {}
+        alone = junk_ok and [union(x.info.axes, by.axes) for x, by, _ in terms] == [axes]
+        # Diagonals clear the junk from a row's value themselves, as they broadcast it.
+        parts = [self._term(term, layout, alone or isinstance(own, Diagonals)) for term in terms]
+        junk, tiles = parts[0].junk * alone, {}
         for tile in own.tiles(axes, build.sizes):
             total = build.add(self.kernels.operand(part, own, tile) for part in parts)
             clears = [build.clear(by, own.placement(tile, junk)) for by in constants]
@@ -69,9 +68,8 @@ class Lowering:
                 total = build.offset(total, clear)
             tiles[tile] = total
         clean = [set(part.axes) - part.dirty for part in parts]
-        return Packed(
-            own, axes, tiles, own.padded(axes, build.sizes) - set.intersection(*clean), junk
-        )
+        dirty = own.padded(axes, build.sizes) - set.intersection(*clean)
+        return Packed(own, axes, tiles, dirty, junk, parts[0].sparse and alone)
 
     def _expand(
         self, node: Value, factor: Factor, alone: bool, terms: list[Term], constants: list[Factor]
@@ -148,7 +146,8 @@ class Lowering:
         if factor.is_number and factor.number:
             size, paired = abs(factor.number), packed.layout.pairs(packed.axes)
             # A junk slot holds parts of two neighbouring sums.
-            bound = 2 * (node.info.mass or math.inf) if packed.junk else node.info.bound
+            junk = packed.junk and not packed.sparse
+            bound = 2 * (node.info.mass or math.inf) if junk else node.info.bound
             sensitivity = node.info.sensitivity and node.info.sensitivity / size
             for cipher in packed.tiles.values():
                 know(cipher, bound * size * math.sqrt(1 + paired), node, sensitivity)

@@ -41,6 +41,7 @@ def block_layout(block: Block, shape: Shape, sizes: Mapping[str, int], slot_bits
         stride=1 << len(inner),
         giants=1 << shape.giant_bits,
         babies=1 << n - shape.giant_bits,
+        skewed=bool(shape.skewed),
         live=live,
     )
 
@@ -55,6 +56,7 @@ def describe(block: Block, shape: Shape) -> str:
     steps = (
         f"{1 << shape.giant_bits} giant x {1 << shape.diagonal_bits - shape.giant_bits} baby steps"
     )
+    steps += ", with giant steps across the lanes" * shape.skewed
     paired = ["q and k"] * shape.pair_scores + ["v"] * shape.pair_values
     return "; ".join([" x ".join(parts), steps, *(f"two reals a slot in {x}" for x in paired)])
 

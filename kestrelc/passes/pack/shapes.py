@@ -31,6 +31,7 @@ class Shape:
     giant_bits: int
     # With no diagonals, lanes can go outermost, where their sum needs no mask.
     lanes_outside: int
+    skewed: int
     pair_scores: int
     pair_values: int
 
@@ -80,7 +81,7 @@ def ranked_shapes(
     ]
     table = np.array(
         [
-            (r, n, b, h, f, g, outside)
+            (r, n, b, h, f, g, outside, skewed)
             for r, n, b, h in splits
             for room in [min(lanes, total - r - b - h)]
             # Slots stay empty only for want of anything cheap to put there.
@@ -88,6 +89,7 @@ def ranked_shapes(
             if r + b + h + f == total or (r, h) == (rows, heads)
             for g in range(n // 2 + 2 if n else 1)
             for outside in range(1 + (n == 0 and f == room))
+            for skewed in range(1 + (0 < f <= g))
         ]
     )
     pairs = list(
@@ -106,7 +108,66 @@ def _estimate(block: Block, sizes: Mapping[str, int], p: Parameters, s: Any) -> 
     projected = bool(block.queries.fan_in)
     top, low = Costs(p, p.levels - projected), Costs(p, 2 + 2 * projected)
     row = Costs(p, min(block.row_levels + 2, p.levels))
-    middle = Costs(p, (top.level + row.level) // 2)
+    middle, inverse = Costs(p, (top.level + row.level) // 2), Costs(p, row.level // 2 + 1)
+    row_tiles, key_tiles, columns = _tile_counts(block, sizes, s)
+    giants, babies = 2**s.giant_bits, 2 ** (s.diagonal_bits - s.giant_bits)
+    lanes, inside = 2**s.lane_bits, (s.lane_bits > 0) & (s.lanes_outside == 0)
+    groups = row_tiles * np.where(s.skewed, giants // lanes, giants)
+    merged = np.where(inside, groups * np.ceil(columns / groups / lanes), columns)
+    score_parts = np.ceil(block.queries.features / lanes / 2**s.pair_scores)
+    value_parts = np.ceil(block.values.features / lanes / 2**s.pair_values)
+
+    def fold(costs: Costs, bits: Array) -> Array:
+        return np.asarray(bits // 2 * costs.sum_rotations(4) + bits % 2 * costs.key_switch)
+
+    rotations = row_tiles * (giants - 1) + key_tiles * (babies - 1)
+    diagonal = score_parts * (top.mul + top.add) + top.key_switch + fold(top, s.lane_bits)
+    scores = score_parts * rotations * top.hoisted * 1.15 + columns * (diagonal + top.rescale)
+    exp = s.pair_scores * top.key_switch + block.score_work * (
+        middle.key_switch + 2 * middle.rescale
+    )
+    row_sum = (
+        (giants - 1) * row.key_switch
+        + fold(row, s.block_bits)
+        + 2 * inside * fold(row, s.lane_bits)
+    )
+    unmerge = inside * (fold(low, s.lane_bits) + low.rescale) + value_parts * (low.mul + low.add)
+    outputs = row_tiles * (2 * giants * low.key_switch + fold(low, s.block_bits) + low.rescale)
+    values = columns * unmerge + value_parts * (
+        key_tiles * (babies - 1) * low.hoisted * 1.15 + outputs
+    )
+    seconds = scores + merged * exp + values
+    seconds += row_tiles * (
+        row_sum * (1 + 2 * block.shifted) + block.row_work * inverse.key_switch * 1.3
+    )
+    by_lane = (s.skewed == 1) | ((giants == 1) & (lanes <= 8))
+    masks = 1 + block.rounds * (1 + s.skewed) + np.where(block.shifted, ~by_lane, 1)
+    seconds *= 1 + inside * masks / p.levels
+
+    uploads = np.zeros(len(seconds))
+    spare = 2.0 ** (width(p.slots) - s.row_bits - s.block_bits - s.head_bits - s.lane_bits)
+    square = s.diagonal_bits == np.minimum(s.row_bits, width(sizes[block.key]))
+    operands: list[tuple[Operand, Array, Array, Costs, Array]] = [
+        (block.queries, row_tiles * score_parts, s.pair_scores, top, spare * 2**s.block_bits),
+        (block.keys, key_tiles * score_parts, s.pair_scores, top, spare),
+        (block.values, key_tiles * value_parts, s.pair_values, low, spare),
+    ]
+    for operand, count, paired, costs, copies in operands:
+        if operand.fan_in:
+            diagonals = 2 * operand.fan_in / copies
+            each = diagonals * (costs.encode + costs.mul_plain + costs.add)
+            each += 2 * np.sqrt(diagonals) * costs.key_switch
+            seconds += np.where(paired, count, np.ceil(count / 2)) * each
+        elif operand.from_client:
+            uploads += count
+        if not operand.from_client:
+            # Only if keys lie as queries do can both be made from one copy of what came before.
+            seconds += ~(square & (s.block_bits == 0)) * count * 2**s.row_bits * top.key_switch
+    return seconds, uploads
+
+
+def _tile_counts(block: Block, sizes: Mapping[str, int], s: Any) -> tuple[Array, Array, Array]:
+    """Tiles of rows, tiles of keys, and diagonals that must be computed."""
 
     @cache
     def head_tiles(count: int) -> tuple[int, int]:
@@ -117,73 +178,10 @@ def _estimate(block: Block, sizes: Mapping[str, int], p: Parameters, s: Any) -> 
     query_heads, key_heads = np.array([*map(head_tiles, s.head_bits.tolist())]).T
     token_tiles = np.ceil(sizes.get(block.row, 1) / 2**s.row_bits)
     chunks = np.ceil(sizes[block.key] / 2 ** (s.diagonal_bits + s.block_bits))
-    giants, babies, lanes = 2**s.giant_bits, 2 ** (s.diagonal_bits - s.giant_bits), 2**s.lane_bits
     columns = token_tiles * chunks * 2**s.diagonal_bits
     if (live := block.live) is not None:
         counted = cache(lambda *bits: live_diagonals(live, *bits).sum())
-        columns = np.array(
-            [*map(counted, *(x.tolist() for x in (s.row_bits, s.diagonal_bits, s.block_bits)))]
-        )
-    row_tiles, key_tiles, columns = (
-        token_tiles * query_heads,
-        chunks * key_heads,
-        columns * query_heads,
-    )
-    inside = (s.lane_bits > 0) & (s.lanes_outside == 0)
-    merged = np.where(
-        inside, row_tiles * giants * np.ceil(columns / row_tiles / giants / lanes), columns
-    )
-    score_parts = np.ceil(block.queries.features / lanes / 2**s.pair_scores)
-    value_parts = np.ceil(block.values.features / lanes / 2**s.pair_values)
-
-    def fold(costs: Costs, bits: Array) -> Array:
-        seconds: Array = bits // 2 * costs.sum_rotations(4) + bits % 2 * costs.key_switch
-        return seconds
-
-    seconds = (
-        score_parts * (row_tiles * (giants - 1) + key_tiles * (babies - 1)) * top.hoisted * 1.15
-    )
-    seconds += columns * (
-        score_parts * (top.mul + top.add) + top.key_switch + fold(top, s.lane_bits) + top.rescale
-    )
-    seconds += merged * (
-        s.pair_scores * top.key_switch + block.score_work * (middle.key_switch + 2 * middle.rescale)
-    )
-    sums = (
-        (giants - 1) * row.key_switch
-        + fold(row, s.block_bits)
-        + 2 * inside * fold(row, s.lane_bits)
-    )
-    seconds += row_tiles * (sums + block.row_work * Costs(p, row.level // 2 + 1).key_switch * 1.3)
-    seconds += value_parts * key_tiles * (babies - 1) * low.hoisted * 1.15
-    seconds += columns * (
-        inside * (fold(low, s.lane_bits) + low.rescale) + value_parts * (low.mul + low.add)
-    )
-    seconds += (
-        row_tiles
-        * value_parts
-        * (2 * giants * low.key_switch + fold(low, s.block_bits) + low.rescale)
-    )
-    seconds *= 1 + inside * 2 / p.levels
-
-    uploads = np.zeros(len(seconds))
-    spare = 2.0 ** (width(p.slots) - s.row_bits - s.block_bits - s.head_bits - s.lane_bits)
-    alike = (s.block_bits == 0) & (
-        s.diagonal_bits == np.minimum(s.row_bits, width(sizes[block.key]))
-    )
-    operands: list[tuple[Operand, Array, Array, Costs, Array | int]] = [
-        (block.queries, row_tiles * score_parts, s.pair_scores, top, 2**s.block_bits),
-        (block.keys, key_tiles * score_parts, s.pair_scores, top, 1),
-        (block.values, key_tiles * value_parts, s.pair_values, low, 1),
-    ]
-    for operand, count, paired, costs, more_spare in operands:
-        if operand.fan_in:
-            diagonals = 2 * operand.fan_in / (spare * more_spare)
-            each = diagonals * (costs.encode + costs.mul_plain + costs.add)
-            each += 2 * np.sqrt(diagonals) * costs.key_switch
-            seconds += np.where(paired, count, np.ceil(count / 2)) * each
-        elif operand.from_client:
-            uploads += count
-        if not operand.from_client:
-            seconds += ~alike * count * 2**s.row_bits * top.key_switch
-    return seconds, uploads
+        splits = (x.tolist() for x in (s.row_bits, s.diagonal_bits, s.block_bits))
+        # A grid skips nothing.
+        columns = np.where(s.lanes_outside, columns, [*map(counted, *splits)])
+    return token_tiles * query_heads, chunks * key_heads, columns * query_heads

@@ -15,6 +15,9 @@ from kestrelc.ir.spec import Parameters, refreshed_level
 from kestrelc.ir.tensor import Array
 from kestrelc.runtime.engines.protocol import Ciphertext, Plaintext
 
+# Each holds ciphertexts of its own, and past this OpenMP makes as good a use of the cores.
+MAX_WORKERS = 4
+
 
 @cache
 def load_openfhe() -> Any:
@@ -42,6 +45,9 @@ class OpenFHE:
     def __init__(self, parameters: Parameters) -> None:
         self.fhe = load_openfhe()
         self.parameters = parameters
+        self._openmp = ctypes.CDLL("libgomp.so.1")
+        self._cores: int = self._openmp.omp_get_max_threads()
+        self.workers = int(os.environ.get("KW", min(self._cores, MAX_WORKERS)))
         self.cc = self._context()
         self.secret_key: Any = None
         self._check_parameters()
@@ -87,6 +93,10 @@ class OpenFHE:
             fhe.ClearEvalMultKeys()
             cc.ClearEvalAutomorphismKeys()
             fhe.ReleaseAllContexts()
+
+    def share_cores(self, among: int) -> None:
+        # OpenFHE names its own thread counts, so the only way to get one is to allow no teams.
+        self._openmp.omp_set_max_active_levels(int(self._cores >= 2 * min(among, self.workers)))
 
     def generate_keys(self, rotations: Sequence[int], conjugates: bool) -> None:
         self.secret_key = self.cc.KeyGen().secretKey

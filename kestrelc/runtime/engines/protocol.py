@@ -19,6 +19,11 @@ class Engine(Protocol):
 
     name: str
     parameters: Parameters
+    # How many operations it is worth running at once.
+    workers: int
+
+    def share_cores(self, among: int) -> None:
+        """The calling thread's next operations will run beside `among` - 1 others."""
 
     def generate_keys(self, rotations: Sequence[int], conjugates: bool) -> None: ...
 

@@ -27,6 +27,8 @@ class SEAL:
     """
 
     name = "seal"
+    # Its calls hold the interpreter's lock.
+    workers = 1
 
     def __init__(self, parameters: Parameters) -> None:
         seal = self.seal = importlib.import_module("tenseal.sealapi")
@@ -52,6 +54,9 @@ class SEAL:
         self.secret_key = seal.SecretKey()
         self.relin_keys = seal.RelinKeys()
         self.galois_keys = seal.GaloisKeys()
+
+    def share_cores(self, among: int) -> None:
+        """It only ever uses one."""
 
     def generate_keys(self, rotations: Sequence[int], conjugates: bool) -> None:
         generator = self.seal.KeyGenerator(self.context)

@@ -25,6 +25,7 @@ class Simulated:
 
 class Simulator:
     name = "sim"
+    workers = 1
 
     def __init__(self, parameters: Parameters, seed: int = 0) -> None:
         self.parameters = parameters
@@ -73,6 +74,9 @@ class Simulator:
         if x.degree == 1:
             slots = slots + self._gaussian(self.noise.key_switch) * self.secret_size + self.spike
         return replace(x, slots=slots)
+
+    def share_cores(self, among: int) -> None:
+        """It only ever uses one."""
 
     def generate_keys(self, rotations: Sequence[int], conjugates: bool) -> None:
         self.rotations = set(rotations)
