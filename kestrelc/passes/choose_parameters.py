@@ -42,14 +42,19 @@ def choose_parameters(
     """Fills in `outline`, whose `scale_bits` is the least to consider, but for the primes."""
     gains, usage = noise_gains(scheduled), Usage.of(scheduled)
     choices, failures = [], []
-    for digits in digit_counts(outline.levels):
-        sized = (
-            with_digits(replace(outline, scale_bits=bits, first_bits=bits + headroom), digits)
-            for bits in range(
-                outline.scale_bits, min(MAX_SCALE_BITS, MAX_FIRST_BITS - headroom) + 1
+    least, most = outline.scale_bits, min(MAX_SCALE_BITS, MAX_FIRST_BITS - headroom)
+    # Fewer digits mean more special primes and more noise, so the bits needed only grow.
+    for digits in reversed(digit_counts(outline.levels)):
+        p = None
+        for bits in range(least, most + 1):
+            sized = with_digits(
+                replace(outline, scale_bits=bits, first_bits=bits + headroom), digits
             )
-        )
-        p = next((p for p in sized if _portable(p) and noise_error(gains, p) <= budget), None)
+            if noise_error(gains, sized) > budget:
+                least = bits + 1
+            elif _portable(sized):
+                p = sized
+                break
         if p is None:
             failures.append(NoParametersError("noise"))
         elif p.security_bits and not is_secure(p):
