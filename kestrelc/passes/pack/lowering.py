@@ -117,7 +117,7 @@ class Lowering:
             layout = layout.queries
         own = layout.on(axes)
         forms = self.made.get(node, []) if node.op != "rename" else []
-        for packed, number in forms:
+        for packed, number in sorted(forms, key=lambda form: form[1] != factor.number):
             if packed.layout == own and (number == factor.number or not is_upload(node)):
                 return packed, factor.scaled(1 / number)
         grids = [form for form in forms if isinstance(form[0].layout, Grid)]
