@@ -47,7 +47,7 @@ class OpenFHE:
         self.parameters = parameters
         self._openmp = ctypes.CDLL("libgomp.so.1")
         self._cores: int = self._openmp.omp_get_max_threads()
-        self.workers = int(os.environ.get("KW", min(self._cores, MAX_WORKERS)))
+        self.workers = min(self._cores, MAX_WORKERS)
         self.cc = self._context()
         self.secret_key: Any = None
         self._check_parameters()
