@@ -12,6 +12,8 @@ from kestrelc.ir.spec import Parameters, rotation_steps
 BASE_BYTES = 600 << 20
 # Beyond this, keeping encoded constants saves less time than the memory is worth.
 MAX_CACHE_BYTES = 3 << 30
+# What an operation costs with a thread for each core, relative to OpenMP on one at a time.
+SIDE_BY_SIDE = 0.75
 
 
 def execution_order(graph: SlotGraph) -> list[Cipher]:
@@ -108,11 +110,29 @@ class Usage:
         seconds: dict[str, float] = defaultdict(float)
         missed = 1 - self.cache_bytes(p, max_memory) / max(self.constant_bytes(p), 1)
         for (stage, kind, level), count in self.work.items():
-            each = bootstrap_seconds(p) if kind == "bootstrap" else getattr(Costs(p, level), kind)
-            seconds[stage] += count * each
+            seconds[stage] += count * _seconds(p, kind, level)
         for (stage, level), count in self.constant_uses.items():
             seconds[stage] += missed * count * Costs(p, level).encode
         return seconds
+
+
+def _seconds(p: Parameters, kind: str, level: int) -> float:
+    return bootstrap_seconds(p) if kind == "bootstrap" else float(getattr(Costs(p, level), kind))
+
+
+def overlap(graph: SlotGraph, p: Parameters) -> float:
+    """The share of its operations' summed time that a run takes, with threads working side by side.
+
+    Operations that wait for one another cannot overlap, so the longest such chain is a floor.
+    """
+    finished: dict[Cipher, float] = {}
+    total, hoisted = 0.0, set[Cipher]()
+    for node in graph:
+        level = node.args[0].info.level if node.args else 0
+        own = sum(n * _seconds(p, kind, level) for kind, n in _work(node, hoisted).items())
+        finished[node] = own + max((finished[arg] for arg in node.args), default=0)
+        total += own
+    return max(SIDE_BY_SIDE, max(finished.values()) / total) if total else 1.0
 
 
 def _work(node: Cipher, hoisted: set[Cipher]) -> dict[str, int]:
