@@ -43,8 +43,8 @@ def test_the_original_recipe_degrees(tmp_path):
 
 def test_masks_skip_work():
     def work(mask):
-        plan = Case(t=256, s=256, kv=4, d=8, dv=8, mask=mask).compile().executable.plan
-        return plan["predicted_seconds"]
+        case = Case(t=128, s=128, kv=32, d=2, dv=2, mask=mask)
+        return case.compile(max_upload=24).executable.plan["predicted_seconds"]
 
     window, causal, full = map(work, ("window", "causal", "none"))
     assert window < 0.5 * full
