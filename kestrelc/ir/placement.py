@@ -8,6 +8,9 @@ import numpy as np
 
 from kestrelc.ir.tensor import Array, Tensor
 
+# Past the end of any axis.
+NOWHERE = 1 << 40
+
 
 @dataclass(frozen=True)
 class Walk:
@@ -17,6 +20,18 @@ class Walk:
     offset: int
     bits: tuple[tuple[int, int], ...] = ()
     turn: int = 0
+    # If set, those bits number the places of a cyclic line instead. Each (place, first, count) puts
+    # a stretch of the axis on it, and the other places are padding.
+    runs: tuple[tuple[int, int, int], ...] | None = None
+
+    def positions(self, slots: int) -> Array:
+        places = move_bits(self.bits, self.turn, slots)
+        if self.runs is None:
+            return self.offset + places
+        line = np.full(1 << len(self.bits), NOWHERE)
+        for place, first, count in self.runs:
+            line.put(place + np.arange(count), first + np.arange(count), mode="wrap")
+        return line[places]
 
 
 @dataclass(frozen=True)
@@ -41,7 +56,7 @@ def move_bits(bits: tuple[tuple[int, int], ...], turn: int, slots: int) -> Array
 
 def locate(part: Part, sizes: Mapping[str, int], slots: int) -> tuple[Array, dict[str, Array]]:
     """The slots of `part` that are not padding, and their positions along each axis."""
-    index = {w.axis: w.offset + move_bits(w.bits, w.turn, slots) for w in part.walks}
+    index = {walk.axis: walk.positions(slots) for walk in part.walks}
     used = np.arange(slots) & part.mask == part.match
     for axis, positions in index.items():
         used &= positions < sizes[axis]

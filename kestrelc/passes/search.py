@@ -11,10 +11,11 @@ from kestrelc.ir.slot_graph import SlotGraph
 from kestrelc.ir.tensor_graph import TensorGraph, Value
 from kestrelc.passes.choose_parameters import NoParametersError
 from kestrelc.passes.options import Options
-from kestrelc.passes.pack import pack
+from kestrelc.passes.pack import MAX_COPY_BITS, pack
 from kestrelc.passes.pack.blocks import find_blocks
 from kestrelc.passes.pack.layout import UnsupportedError, width
-from kestrelc.passes.pack.shapes import Shape, ranked_shapes, upload_penalty
+from kestrelc.passes.pack.ranking import ranked_shapes, upload_penalty
+from kestrelc.passes.pack.shapes import Shape
 from kestrelc.passes.pack.structure import Structure, is_product, is_projection, is_upload
 from kestrelc.passes.schedule import (
     Schedule,
@@ -75,9 +76,16 @@ class Variant:
 
     def _packed(self, slots: int, shapes: tuple[Shape, ...], thrifty: bool) -> SlotGraph | None:
         plans = list(zip(self.blocks, shapes, strict=True))
-        with suppress(UnsupportedError):
-            return pack(self.graph, self.structure, plans, slots, thrifty, self.options.guard)
-        return None
+        attempt = partial(
+            pack, self.graph, self.structure, plans, slots, thrifty, self.options.guard
+        )
+        packed, projects = None, any(map(is_projection, self.secrets))
+        for copy_bits in reversed(range(1 + MAX_COPY_BITS * projects)):
+            with suppress(UnsupportedError):
+                packed = attempt(copy_bits)
+            if packed is None or len(packed.find("upload")) <= self.max_upload(slots):
+                break
+        return packed
 
     def packings(self, ring_dim: int, slots: int, thrifty: bool) -> Iterator[SlotGraph]:
         found = (self.packed(slots, shapes, thrifty) for shapes in self.shapes(ring_dim, slots))

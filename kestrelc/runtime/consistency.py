@@ -130,6 +130,13 @@ def _axes_of_steps(spec: ClientSpec) -> list[Axes]:
 def _check_placement(spec: ClientSpec, placement: Placement, axes: Axes) -> None:
     for part in placement:
         _require(set(axes) <= {walk.axis for walk in part.walks} <= set(spec.sizes), "a layout")
+        for walk in (walk for walk in part.walks if walk.runs is not None):
+            places = 1 << len(walk.bits)
+            _require(places <= spec.parameters.slots, "a layout's line")
+            _require(all(0 <= k < len(walk.bits) for _, k in walk.bits), "a layout's line")
+            _require(
+                all(0 <= n <= places for run in walk.runs or () for n in run), "a layout's line"
+            )
 
 
 def _rotations(step: Instruction, slots: int) -> list[int]:

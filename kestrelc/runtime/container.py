@@ -11,7 +11,7 @@ from typing import IO
 from kestrelc.errors import KestrelError
 
 MAGIC = b"KESTRELC"
-VERSION = 1
+VERSION = 2
 ENGINE_CODES = ("", "openfhe", "seal")
 
 _FIELDS = struct.Struct("<8sIIII64s32sQII")

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -19,6 +20,16 @@ EXACT_PASSES = ("recognize_softmax", "simplify", "calibrate", "replace_max", "ma
 @cache
 def fitted_graph(case):
     return case.compile(insecure=True).graphs["fit_polynomials"]
+
+
+def error_in_shape(case, shape, rng):
+    fitted = fitted_graph(case).rewrite()
+    structure, arrays = Structure(fitted), case.draw(rng)
+    (block,) = find_blocks(fitted, structure)
+    spare, thrifty = rng.integers(2, size=2).tolist()
+    bits = shape.row_bits + shape.block_bits + shape.head_bits + shape.lane_bits + spare
+    packed = pack(fitted, structure, [(block, shape)], 1 << bits, bool(thrifty), guard=True)
+    return np.abs(evaluate_slots(packed, arrays)["out"] - case.exact(arrays)).max()
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -52,9 +63,8 @@ def test_attention_under_real_encryption(seed):
 def test_any_split_of_the_slots_is_right(seed):
     """The search takes the few splits that are fast here. Other shapes will take the others."""
     case, rng = Case.random(seed), np.random.default_rng(seed)
-    fitted = fitted_graph(case).rewrite()
-    structure = Structure(fitted)
-    (block,) = find_blocks(fitted, structure)
+    fitted = fitted_graph(case)
+    (block,) = find_blocks(fitted, Structure(fitted))
 
     def up_to(most):
         return int(rng.integers(most + 1))
@@ -69,26 +79,39 @@ def test_any_split_of_the_slots_is_right(seed):
     )
     blocks, skewed = up_to(keys - diagonal), 0 < lanes <= giants and up_to(3) > 0
     pairs = up_to(case.d > 1), up_to(case.dv > 1)
-    shape = Shape(rows, diagonal, blocks, heads, lanes, giants, outside, skewed, *pairs)
-    used = rows + shape.block_bits + heads + shape.lane_bits + up_to(1)
-    arrays = case.draw(rng)
-    packed = pack(fitted, structure, [(block, shape)], 1 << used, bool(up_to(1)), guard=True)
-    assert np.abs(evaluate_slots(packed, arrays)["out"] - case.exact(arrays)).max() <= 1e-3
+    moves = not outside and up_to(1)
+    shape = Shape(rows, diagonal, blocks, heads, lanes, giants, outside, skewed, *pairs, moves)
+    assert error_in_shape(case, shape, rng) <= 1e-3
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_any_bands_are_right(seed):
+    rng = np.random.default_rng(seed)
+    case = replace(Case.random(seed), t=(6, 13, 16, 33)[seed % 4], s=(13, 16, 21)[seed % 3])
+    if case.mask in ("none", "stripes") and case.t == case.s == 16:
+        case = replace(case, mask="causal")
+    fitted = fitted_graph(case)
+    (block,) = find_blocks(fitted, Structure(fitted))
+    rows, (heads, lanes, giants) = width(case.t), rng.integers(3, size=3).tolist()
+    blocks = max(width(case.s) - rows, 0) + int(rng.integers(1, 4))
+    heads = min(heads, sum(width(fitted.sizes[axis]) for axis in block.heads))
+    skewed, pairs = 0 < lanes <= giants, (case.d > 1 and seed % 5 > 0, case.dv > 1 and seed % 7 > 0)
+    band = block.outline.narrowest(1 << blocks)
+    shape = Shape(rows, 0, blocks, heads, lanes, giants, 0, skewed, *pairs, band=band)
+    assert error_in_shape(case, shape, rng) <= 1e-3
 
 
 @pytest.mark.parametrize("spread", [3.0, 60.0])
+@pytest.mark.parametrize("band", [0, 5])
 @pytest.mark.parametrize(("giants", "skewed"), [(0, 0), (1, 0), (2, 1), (3, 1)])
-def test_shifts_and_rounds_reach_the_right_lanes(giants, skewed, spread):
+def test_shifts_and_rounds_reach_the_right_lanes(giants, skewed, band, spread):
     case = Case(t=13, s=13, kv=3, d=8, dv=5, spread=spread)
-    fitted = fitted_graph(case).rewrite()
-    structure = Structure(fitted)
-    (block,) = find_blocks(fitted, structure)
+    fitted = fitted_graph(case)
+    (block,) = find_blocks(fitted, Structure(fitted))
     assert block.shifted
     assert bool(block.rounds) == (spread > 10)
-    plans = [(block, Shape(4, 3, 1, 2, 2, giants, 0, skewed, 1, 1))]
-    arrays = case.draw(np.random.default_rng(0))
-    packed = pack(fitted, structure, plans, 512, False, guard=True)
-    assert np.abs(evaluate_slots(packed, arrays)["out"] - case.exact(arrays)).max() <= 1e-3
+    shape = Shape(4, 3, 1, 2, 2, giants, 0, skewed, 1, 1, band=band)
+    assert error_in_shape(case, shape, np.random.default_rng(0)) <= 1e-3
 
 
 def test_every_spelling_gives_the_same_work():

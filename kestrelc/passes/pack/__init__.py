@@ -12,9 +12,12 @@ from kestrelc.passes.pack.blocks import Block
 from kestrelc.passes.pack.builder import Builder
 from kestrelc.passes.pack.layout import Packed, width
 from kestrelc.passes.pack.lowering import Lowering
-from kestrelc.passes.pack.planner import Anchors, describe
+from kestrelc.passes.pack.planner import Anchors
 from kestrelc.passes.pack.shapes import Shape
 from kestrelc.passes.pack.structure import Structure, is_upload
+
+# Twelve heads in room for sixteen need four copies.
+MAX_COPY_BITS = 2
 
 
 def pack(
@@ -24,11 +27,12 @@ def pack(
     slots: int,
     thrifty: bool,
     guard: bool,
+    copy_bits: int = MAX_COPY_BITS,
 ) -> SlotGraph:
-    build = Builder(graph, slots, thrifty)
+    build = Builder(graph, slots, thrifty, copy_bits)
     anchors = Anchors(plans, graph.sizes, width(slots))
     lowering = Lowering(build, structure, anchors)
-    build.graph.layouts = list(dict.fromkeys(describe(*plan) for plan in plans))
+    build.graph.layouts = list(dict.fromkeys(anchors.descriptions))
 
     def reply(sink: Value, packed: Packed, number: float) -> None:
         for tile, cipher in packed.tiles.items():

@@ -7,6 +7,7 @@ import numpy as np
 
 from kestrelc.ir.tensor import Array, Axes, Tensor, compute, union, without
 from kestrelc.ir.tensor_graph import TensorGraph, Value
+from kestrelc.passes.pack.bands import Outline
 from kestrelc.passes.pack.structure import (
     ELEMENTWISE,
     Structure,
@@ -26,6 +27,13 @@ class Operand:
     fan_in: int = 0
     # Whether it is made token by token from what the client sends, and so can have any layout.
     from_client: bool = True
+    # Whether the client sends it as it is, but for a cleartext factor.
+    uploaded: bool = True
+
+    @property
+    def free(self) -> bool:
+        """Whether copies of it cost the server little."""
+        return self.from_client and not self.fan_in
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +59,8 @@ class Block:
     rounds: int
     # Which [row, key] can matter, or None if every one must be computed.
     live: Array | None
+    # Set if a mask or padding leaves slots that bands could save.
+    outline: Outline | None
 
 
 def find_blocks(graph: TensorGraph, structure: Structure) -> list[Block]:
@@ -96,7 +106,8 @@ def _block(
     heads = without(union(*(node.info.axes for node in ordered)), [row, key])
 
     def operand(x: Value, features: Axes) -> Operand:
-        return Operand(math.prod(graph.sizes[axis] for axis in features), *_origin(graph, x, nodes))
+        count = math.prod(graph.sizes[axis] for axis in features)
+        return Operand(count, *_origin(graph, x), structure.uploaded(x))
 
     q = k = v = Operand(0)
     key_heads = heads
@@ -118,6 +129,11 @@ def _block(
     row_levels = max((fit.depth for fit in inverses), default=3)
     spread = [x for node in ordered for x in secret_args(node) if key not in x.info.axes]
     rounds = sum(is_product(node) and node.args[1] in spread for node in ordered)
+    live, shape = (
+        _live(graph, structure, ordered, row, key),
+        (graph.sizes.get(row, 1), graph.sizes[key]),
+    )
+    ragged = shape[0] > 1 and (live is not None or any(size.bit_count() > 1 for size in shape))
     return Block(
         nodes=nodes,
         row=row,
@@ -134,11 +150,14 @@ def _block(
         row_levels=row_levels,
         shifted=any(node.op == "add" and node.args[1] in spread for node in ordered),
         rounds=rounds,
-        live=_live(graph, structure, ordered, row, key),
+        live=live,
+        outline=Outline(np.ones(shape, bool) if live is None else live)
+        if ragged and scores
+        else None,
     )
 
 
-def _origin(graph: TensorGraph, x: Value, block: frozenset[Value]) -> tuple[int, bool]:
+def _origin(graph: TensorGraph, x: Value) -> tuple[int, bool]:
     ancestors = [node for node in graph.needed_by([x]) if node.info.secret]
     projections = [node for node in ancestors if node.op == "dot" and not is_product(node)]
     from_client = not any(node.op == "poly" and node["key"] for node in ancestors)

@@ -5,18 +5,13 @@ from collections import defaultdict
 import numpy as np
 
 from kestrelc.ir.slot_graph import Cipher, Clear
-from kestrelc.ir.tensor import Axes, union, without
+from kestrelc.ir.tensor import Array, Axes, union, without
 from kestrelc.passes.pack.builder import Builder, Factor
 from kestrelc.passes.pack.layout import Column, Diagonals, Grid, Packed, Tile
+from kestrelc.passes.pack.lines import Moves, gather, moves, scatter
 
 # For each tile, one ciphertext a diagonal. Each holds its scores in its own lane, among junk.
 Unmerged = dict[Tile, list[Cipher]]
-
-
-def with_lanes(grid: Grid, layout: Diagonals, features: Axes, build: Builder, pair: bool) -> Grid:
-    largest = sorted(features, key=lambda axis: -build.sizes[axis])
-    imag = (largest[0], 0) if pair and largest else None
-    return Grid(grid.bits, imag).filled(largest, build.sizes, range(layout.lane_bits))
 
 
 def _keys(build: Builder, layout: Diagonals, x: Packed, at: Tile, column: Column) -> Cipher:
@@ -58,7 +53,8 @@ def row_sum(build: Builder, layout: Diagonals, x: Packed) -> Packed:
     late = all(cipher in build.real_parts for cipher in x.tiles.values())
     inner = {tile: cipher.args[0] if late else cipher for tile, cipher in x.tiles.items()}
     lanes = (1 << layout.lane_bits) - 1
-    few = layout.skewed or (layout.giants == 1 and lanes < 8)
+    moved = _row_moves(build, layout)
+    few = len(moved) == 1 and (layout.skewed or (layout.giants == 1 and lanes < 8))
     by_lane = few and all(cipher in build.merges for cipher in inner.values())
     masked: dict[tuple[Tile, int], list[tuple[Cipher, Clear]]] = defaultdict(list)
     terms: dict[Tile, dict[int, list[Cipher]]] = defaultdict(lambda: defaultdict(list))
@@ -73,22 +69,30 @@ def row_sum(build: Builder, layout: Diagonals, x: Packed) -> Packed:
         terms[rows][step].append(build.weighted(found))
     axes, tiles = without(x.axes, [layout.key]), {}
     for rows, by_step in terms.items():
-        total = _over_keys(build, layout, {step: build.add(xs) for step, xs in by_step.items()})
+        total = build.horner({step: build.add(xs) for step, xs in by_step.items()})
         total = total if by_lane else build.fold(total, lanes, step=layout.lane_step)
+        total = build.fold(gather(build, total, moved, _first_lane(build, lanes)), layout.blocks)
         tiles[rows] = build.real_part(total) if late else total
-    return Packed(layout.queries.on(axes), axes, tiles, x.dirty - {layout.key}, lanes, by_lane)
+    sparse = by_lane or len(moved) > 1
+    return Packed(layout.queries.on(axes), axes, tiles, x.dirty - {layout.key}, lanes, sparse)
 
 
-def _over_keys(build: Builder, layout: Diagonals, by_step: dict[int, Cipher]) -> Cipher:
-    blocks = layout.keys.slot_mask([layout.key]) & ~layout.queries.slot_mask([layout.row])
-    return build.fold(build.horner(by_step), blocks)
+def _row_moves(build: Builder, layout: Diagonals) -> Moves:
+    return moves(layout.queries, layout.row_line, build.slots)
+
+
+def _first_lane(build: Builder, lanes: int) -> Array:
+    return np.asarray(np.arange(build.slots) & lanes == 0)
 
 
 def broadcast(build: Builder, layout: Diagonals, rows: Packed, tile: Tile) -> Cipher:
     """One number for each row, beside each of that row's scores in `tile`."""
     cipher, lanes = rows.tiles[tile.on(rows.axes)], (1 << layout.lane_bits) - 1
-    if layout.skewed or rows.junk:
-        alone = cipher if rows.sparse else _lane(build, cipher, lanes, 0)
+    moved, by_lane = _row_moves(build, layout), layout.skewed or rows.junk
+    if list(moved) != [0]:
+        cipher = scatter(build, cipher, moved, _first_lane(build, lanes) if by_lane else True)
+    if by_lane:
+        alone = cipher if rows.sparse or len(moved) > 1 else _lane(build, cipher, lanes, 0)
         cipher = build.spread(alone, lanes, step=layout.lane_step)
     return build.stepped(cipher, -layout.giant_step, tile.columns[0].giant)
 
@@ -106,13 +110,14 @@ def weighted_values(build: Builder, layout: Diagonals, p: Packed, v: Packed, out
                 build.spread(_lane(build, cipher, lanes, lane), lanes, lane) if lanes else cipher
             )
             columns[Tile(tile.offsets)].append((column, alone))
-    tiles = {}
+    tiles, moved = {}, _row_moves(build, layout)
     for tile in out.tiles(axes, build.sizes):
         pairs: dict[int, list[tuple[Cipher, Cipher]]] = defaultdict(list)
         for column, weight in columns[tile.on(without(p.axes, [layout.key]))]:
             value = _keys(build, layout, v, tile, column)
             pairs[column.giant * layout.giant_step].append((weight, value))
-        tiles[tile] = _over_keys(build, layout, {at: build.product(x) for at, x in pairs.items()})
+        total = build.horner({step: build.product(x) for step, x in pairs.items()})
+        tiles[tile] = build.fold(gather(build, total, moved), layout.blocks)
     return Packed(out, axes, tiles, product_dirt(p, v, out, axes, build))
 
 

@@ -10,17 +10,19 @@ from kestrelc.ir.slot_graph import Cipher, Source
 from kestrelc.ir.tensor import Axes, union, without
 from kestrelc.ir.tensor_graph import Value
 from kestrelc.passes.pack import diagonals, polynomial
+from kestrelc.passes.pack.bands import Bands
 from kestrelc.passes.pack.builder import ONE, Builder, Factor
 from kestrelc.passes.pack.conversion import clean, pair_up, split
 from kestrelc.passes.pack.layout import (
     Diagonals,
     Grid,
     Layout,
+    Line,
     Packed,
     Tile,
     UnsupportedError,
 )
-from kestrelc.passes.pack.linear_map import Map, linear_map
+from kestrelc.passes.pack.linear_map import Map, linear_map, padding_bits
 from kestrelc.passes.pack.planner import Anchors
 from kestrelc.passes.pack.structure import Structure, is_projection, is_upload, unrenamed
 
@@ -159,28 +161,26 @@ class Kernels:
             raise UnsupportedError
         paired = node in self.anchors.paired
         if node not in self._unmerged:
-            grids = [layout.keys if is_key else layout.queries for is_key in keyed]
-            layouts: list[Layout] = [
-                replace(
-                    diagonals.with_lanes(grid.on(node.info.axes), layout, over, build, paired),
-                    conjugated=paired and is_key,
-                )
-                for grid, is_key in zip(grids, keyed, strict=True)
-            ]
+            layouts, lanes = [], range(layout.lane_bits)
+            for is_key in keyed:
+                grid = (layout.keys if is_key else layout.queries).on(node.info.axes)
+                grid = grid.with_features(over, build.sizes, paired, lanes)
+                tokens = layout.key_line if is_key else layout.row_line
+                layouts.append(Line.of(replace(grid, conjugated=paired and is_key), tokens))
             free = exclusive and factor.is_number and factor.number and not layout.lane_bits
             offered = factor.scaled(0.5**paired) if free else ONE
             operands, left = self._operands(node, layouts, offered)
             q, k = self._summable(operands, over)[:: 1 if keyed[1] else -1]
             unmerged = diagonals.scores(build, layout, q, k, over)
-            self._unmerged[node] = unmerged, offered.number / left.number, bool(q.dirty | k.dirty)
+            dirty = bool(q.dirty | k.dirty) or isinstance(layout, Bands)
+            self._unmerged[node] = unmerged, offered.number / left.number, dirty
         unmerged, number, dirty = self._unmerged[node]
         by, tiles = factor.scaled(0.5**paired / number), {}
         for tile in layout.tiles(axes, build.sizes):
-            lanes = unmerged[
-                tile._replace(offsets=tile.on(without(node.info.axes, [layout.key])).offsets)
-            ]
+            rows = tile.on(without(node.info.axes, [layout.key]))
+            columns = unmerged[tile._replace(offsets=rows.offsets)]
             ready = by.is_number and abs(by.number - 1) < 1e-14 and not (layout.lane_bits or dirty)
-            merged = lanes[0] if ready else diagonals.merge(build, layout, tile, lanes, by)
+            merged = columns[0] if ready else diagonals.merge(build, layout, tile, columns, by)
             tiles[tile] = build.real_part(merged) if paired else merged
         return Packed(layout, axes, tiles)
 
@@ -226,7 +226,9 @@ class Kernels:
             raise UnsupportedError
         assert isinstance(out, Grid)
         lanes = out.bits[: layout.lane_bits]
-        values = Grid(lanes + layout.keys.bits[layout.lane_bits :], out.imag)
+        values = Line.of(
+            Grid(lanes + layout.keys.bits[layout.lane_bits :], out.imag), layout.key_line
+        )
         operands, left = self._operands(node, [layout if w else values for w in weights], factor)
         p, v = operands[:: 1 if weights[0] else -1]
         p, v = self._summable([p, v], over)
@@ -264,7 +266,12 @@ class Kernels:
             return found.real()
         # Summed positions in the spare outermost bits cost a few rotations, and not diagonals.
         used = target.slot_mask(node.info.axes).bit_length()
-        return shared.filled(node["over"], sizes, [*range(used, len(shared.bits)), *range(used)])
+        inner = list(range(used))
+        if is_upload(unrenamed(x)):
+            outputs = target.slot_mask(without(node.info.axes, x.info.axes))
+            span = (outputs + 1 & ~outputs).bit_length() - 1
+            del inner[span - padding_bits(target, span, sizes, self.build.copy_bits) : span]
+        return shared.filled(node["over"], sizes, [*range(used, len(shared.bits)), *inner])
 
 
 def _foldable(node: Value, factor: Factor) -> bool:

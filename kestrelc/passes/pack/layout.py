@@ -43,6 +43,10 @@ def width(size: int) -> int:
     return (size - 1).bit_length()
 
 
+def by_size(axes: Iterable[str], sizes: Sizes) -> list[str]:
+    return sorted(axes, key=lambda axis: -sizes[axis])
+
+
 @dataclass(frozen=True)
 class Grid:
     # Least significant first. Only the outermost bits in use rotate cyclically.
@@ -56,7 +60,7 @@ class Grid:
         return replace(self if self.pairs(axes) else self.real(), bits=bits)
 
     def real(self) -> "Grid":
-        return Grid(self.bits)
+        return replace(self, imag=None, conjugated=False)
 
     def pairs(self, axes: Sequence[str]) -> bool:
         """Whether a tensor with these axes has two numbers in a slot."""
@@ -82,6 +86,17 @@ class Grid:
         for place, bit in zip(places, self.spare(axes, sizes), strict=False):
             bits[place] = bit
         return replace(self, bits=tuple(bits))
+
+    def with_features(
+        self, features: Axes, sizes: Sizes, paired: bool, free: Iterable[int] | None = None
+    ) -> "Grid":
+        """Filled from the longest of `features`, whose first bit goes in `imag` if `paired`."""
+        longest = by_size(features, sizes)
+        imag = (longest[0], 0) if paired and longest else None
+        return Grid(self.bits, imag).filled(longest, sizes, free)
+
+    def for_reader(self, axes: Sequence[str]) -> "Grid":
+        return self
 
     def slot_mask(self, axes: Sequence[str]) -> int:
         return sum(1 << i for i, bit in enumerate(self.bits) if bit and bit[0] in axes)
@@ -112,6 +127,27 @@ class Grid:
 
 
 @dataclass(frozen=True)
+class Line(Grid):
+    """A grid with its tokens where a product needs them, which only the client can do for free."""
+
+    tokens: Walk = field(kw_only=True)
+
+    @staticmethod
+    def of(grid: Grid, tokens: Walk) -> Grid:
+        same = grid.walk(tokens.axis, 0) == tokens
+        return grid if same else Line(grid.bits, grid.imag, grid.conjugated, tokens=tokens)
+
+    @property
+    def plain(self) -> Grid:
+        return Grid(self.bits, self.imag, self.conjugated)
+
+    def walk(self, axis: str, offset: int, turn: int = 0) -> Walk:
+        if axis == self.tokens.axis:
+            return replace(self.tokens, offset=offset, turn=turn)
+        return super().walk(axis, offset, turn)
+
+
+@dataclass(frozen=True)
 class Diagonals:
     """Scores, as products of rotated queries and rotated keys.
 
@@ -124,10 +160,13 @@ class Diagonals:
     steps, or if `skewed`, successive giant steps.
     """
 
+    # The grids in which the operands are made, and how their tokens lie in the products.
     queries: Grid
     keys: Grid
-    row: str
-    key: str
+    row_line: Walk
+    key_line: Walk
+    # The slot bits that number the blocks.
+    blocks: int
     lane_bits: int
     # Slots from one token to the next.
     stride: int
@@ -136,6 +175,18 @@ class Diagonals:
     skewed: bool
     # The (first query, first key, diagonal) that are not wholly masked, or None for all.
     live: frozenset[tuple[int, int, int]] | None = field(default=None, repr=False)
+
+    @property
+    def row(self) -> str:
+        return self.row_line.axis
+
+    @property
+    def key(self) -> str:
+        return self.key_line.axis
+
+    def for_reader(self, axes: Sequence[str]) -> "Diagonals | Grid":
+        """The layout in which to ask for a tensor with `axes`. A row's value lies as queries do."""
+        return self if self.key in axes else self.queries
 
     def on(self, axes: Sequence[str]) -> "Diagonals | Grid":
         if self.key not in axes:
@@ -184,12 +235,21 @@ class Diagonals:
 
     def placement(self, tile: Tile, junk: int = 0) -> Placement:
         def part(lane: int, column: Column) -> Part:
-            back = -column.giant * self.giant_step
-            rows = [self.queries.walk(a, at, back * (a == self.row)) for a, at in tile.offsets]
-            keys = self.keys.walk(self.key, column.first_key, column.baby * self.stride)
-            return Part((*rows, keys), (1 << self.lane_bits) - 1, lane)
+            rows, keys = self.lines(column)
+            walks = [
+                replace(rows, offset=at) if axis == self.row else self.queries.walk(axis, at)
+                for axis, at in tile.offsets
+            ]
+            return Part((*walks, keys), (1 << self.lane_bits) - 1, lane)
 
         return tuple(part(*lane) for lane in enumerate(tile.columns))
+
+    def lines(self, column: Column) -> tuple[Walk, Walk]:
+        """The row and the key of each of a column's scores."""
+        return (
+            replace(self.row_line, turn=-column.giant * self.giant_step),
+            replace(self.key_line, offset=column.first_key, turn=column.baby * self.stride),
+        )
 
 
 Layout = Grid | Diagonals

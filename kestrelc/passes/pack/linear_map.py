@@ -3,6 +3,10 @@
 Each output slot needs some source slots. Those at one distance share a rotation and a diagonal of
 weights, and the distances are split into baby and giant steps. Slot bits that mean the same on both
 sides, and that no weight depends on, take no part, so a diagonal is stored once for all tokens.
+
+Only the outermost bits rotate cyclically, so n inner slots lie at 2n - 1 distances from n outputs.
+If the source repeats just above them, each output reads the n slots ahead of it instead. Only those
+in the last copy cannot, and that costs nothing where it is padding.
 """
 
 import math
@@ -17,7 +21,7 @@ from kestrelc.ir.placement import move_bits
 from kestrelc.ir.slot_graph import Cipher, Clear, Pending
 from kestrelc.ir.tensor import Array, Axes, Tensor, union, without
 from kestrelc.passes.pack.builder import Builder
-from kestrelc.passes.pack.layout import Grid, Packed, Tile, UnsupportedError
+from kestrelc.passes.pack.layout import Grid, Packed, Sizes, Tile, UnsupportedError
 
 # Slots of weights, over all the diagonals of one map.
 MAX_STORED = 1 << 27
@@ -77,6 +81,18 @@ def linear_map(build: Builder, source: Packed, target: Grid, axes: Axes, what: M
     return Packed(target, axes, tiles, source.dirty & set(passive))
 
 
+def padding_bits(target: Grid, span: int, sizes: Sizes, most: int) -> int:
+    """Of the target's lowest `span` bits, how many a source should repeat along, up to `most`.
+
+    Enough that its last copy meets only padding, or none if there is none.
+    """
+    axes = union([bit[0] for bit in target.bits[:span] if bit])
+    at = _positions(target, dict.fromkeys(axes, 0), np.arange(1 << span))
+    used = np.flatnonzero(np.all([at[axis] < sizes[axis] for axis in axes], 0))[-1] + 1
+    padding = int((1 << span) - used)
+    return min(most, span + 1 - padding.bit_length()) if padding else 0
+
+
 def _baby_steps(build: Builder, steps: set[int], unit: int, sources_per_target: float) -> int:
     def rotations(babies: int) -> float:
         small = max(step // unit % babies for step in steps)
@@ -90,6 +106,11 @@ def _slots_within(mask: int) -> Array:
     """Every slot number that is zero outside `mask`, in order."""
     bits = [i for i in range(mask.bit_length()) if mask >> i & 1]
     return move_bits(tuple(enumerate(bits)), 0, 1 << len(bits))
+
+
+def _run_from(bit: int, mask: int) -> int:
+    """The unbroken run of `mask`'s bits that starts at `bit`."""
+    return (mask + bit & ~mask) - bit if mask & bit else 0
 
 
 def _positions(grid: Grid, offsets: Mapping[str, int], slots: Array) -> dict[str, Array]:
@@ -119,6 +140,10 @@ class _Frame:
         self.summed, self.leaving = summed & ~self.folded, leaving & ~self.folded
         self.mask = leaving | target.slot_mask(self.axes)
         self.here = _slots_within(self.mask)
+        window = _run_from(1, self.summed)
+        copies = _run_from(window + 1, self.mask & ~leaving) if window else 0
+        # How far past the start of its own copy each output begins to read.
+        self.slide = np.where(self.here & copies == copies, 0, self.here & window)
         self.route = cache(partial(_Route, self))
 
     def inside(self, at: Mapping[str, Array]) -> Array:
@@ -136,7 +161,7 @@ class _Route:
         self.summed_at = dict(start.on(frame.what.over).offsets)
         gaps = np.concatenate([fixed - frame.here[rows] for _, rows, _, fixed in self._parts()])
         choices = _slots_within(frame.summed)
-        if self.summed_at:
+        if self.summed_at and not frame.slide.any():
             choices = choices[frame.inside(_positions(frame.source, self.summed_at, choices))]
         reached, half = np.zeros(frame.slots, bool), frame.slots // 2
         for gap in np.unique(gaps):
@@ -147,7 +172,7 @@ class _Route:
 
     def _parts(self) -> list[tuple[complex, Array, dict[str, Array], Array]]:
         """For each half of a slot: the active slots that this route feeds, their positions, and
-        their source slots but for the summed bits."""
+        the first of their source slots."""
         frame, parts = self.frame, []
         for part in frame.target.placement(self.tile):
             at = _positions(frame.target, {w.axis: w.offset for w in part.walks}, frame.here)
@@ -160,7 +185,9 @@ class _Route:
                     fixed |= sum((index >> k & 1) << i for i, k in frame.source.walk(axis, 0).bits)
             rows = np.flatnonzero(valid)
             at = {axis: index[rows] for axis, index in at.items()}
-            parts.append((1j**part.phase if part.phase else 1, rows, at, fixed[rows]))
+            parts.append(
+                (1j**part.phase if part.phase else 1, rows, at, (fixed + frame.slide)[rows])
+            )
         return parts
 
     def diagonal(self, step: int) -> Array:
@@ -169,7 +196,7 @@ class _Route:
         for phase, rows, at, fixed in self.parts():
             there = (frame.here[rows] + step) % frame.slots
             at = at | _positions(frame.source, self.summed_at, there)
-            hit = there & ~frame.summed == fixed
+            hit = (there - fixed) % frame.slots & ~frame.summed == 0
             for axis in self.summed_at:
                 hit &= at[axis] < frame.sizes[axis]
             weights = (w.array[tuple(at[axis][hit] for axis in w.axes)] for w in frame.what.weights)

@@ -13,7 +13,8 @@ from kestrelc.ir.tensor_graph import Value
 from kestrelc.passes.pack.builder import ONE, Builder, Factor, know
 from kestrelc.passes.pack.conversion import convert, multiply, pair_up, splits
 from kestrelc.passes.pack.kernels import Kernels
-from kestrelc.passes.pack.layout import Diagonals, Grid, Layout, Packed
+from kestrelc.passes.pack.layout import Diagonals, Grid, Layout, Line, Packed
+from kestrelc.passes.pack.lines import along
 from kestrelc.passes.pack.planner import Anchors
 from kestrelc.passes.pack.structure import Structure, is_affine, is_upload
 
@@ -37,8 +38,9 @@ class Lowering:
     ) -> Packed:
         """`layout` may place axes that `node` lacks. A sum over one of those will follow it."""
         axes = union(node.info.axes, factor.axes)
-        if isinstance(layout, Diagonals) and layout.key not in axes:
-            layout = layout.queries
+        layout = layout.for_reader(axes)
+        if isinstance(layout, Line) and not self.structure.uploaded(node):
+            return along(self.build, self.get(node, layout.plain, factor), layout)
         if not self.structure.transparent(node):
             return self._term((node, factor, True), layout, junk_ok)
         for packed, number in self.made.get(node, ()):
@@ -88,8 +90,7 @@ class Lowering:
     def _term(self, term: Term, layout: Layout, junk_ok: bool) -> Packed:
         node, factor, alone = term
         build, axes = self.build, union(node.info.axes, factor.axes)
-        if isinstance(layout, Diagonals) and layout.key not in axes:
-            layout = layout.queries
+        layout = layout.for_reader(axes)
         exclusive = alone and self.structure.exclusive(node)
         whole = exclusive and node not in self.structure.guarded
         if node.op == "dot" and isinstance(layout, Diagonals) and layout.key in node.info.axes:
@@ -113,8 +114,7 @@ class Lowering:
     ) -> tuple[Packed, Factor]:
         """`node` in `layout`, times as much of `factor` as is free, and what remains of it."""
         build, axes = self.build, node.info.axes
-        if isinstance(layout, Diagonals) and layout.key not in axes:
-            layout = layout.queries
+        layout = layout.for_reader(axes)
         own = layout.on(axes)
         forms = self.made.get(node, []) if node.op != "rename" else []
         for packed, number in sorted(forms, key=lambda form: form[1] != factor.number):

@@ -1,64 +1,14 @@
-"""Fixes the layout of each attention, and works out which other layouts follow from that."""
+"""Works out which layouts follow from that of each attention."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
 
-import numpy as np
-
-from kestrelc.ir.tensor import Axes, union, without
+from kestrelc.ir.tensor import union, without
 from kestrelc.ir.tensor_graph import Value
 from kestrelc.passes.pack.blocks import Block
-from kestrelc.passes.pack.layout import Bit, Diagonals, Grid, Layout, UnsupportedError
-from kestrelc.passes.pack.shapes import Shape, head_bits, live_diagonals
+from kestrelc.passes.pack.layout import Diagonals, Grid, Layout, UnsupportedError, by_size
+from kestrelc.passes.pack.shapes import Shape, block_layout, describe
 from kestrelc.passes.pack.structure import ELEMENTWISE, is_projection, is_upload, secret_args
-
-
-def block_layout(block: Block, shape: Shape, sizes: Mapping[str, int], slot_bits: int) -> Layout:
-    def grid(*bits: Bit | None) -> Grid:
-        return Grid((*bits, *[None] * (slot_bits - len(bits))))
-
-    heads = head_bits(block, shape.head_bits, sizes)
-    rows = [(block.row, k) for k in range(shape.row_bits)]
-    keys = [(block.key, k) for k in range(shape.diagonal_bits + shape.block_bits)]
-    if shape.lanes_outside:
-        return grid(*heads, *rows, *keys)
-    inner, n = [*[None] * shape.lane_bits, *heads], shape.diagonal_bits
-    live = None
-    if block.live is not None:
-        table = live_diagonals(block.live, shape.row_bits, n, shape.block_bits)
-        # A row tile with no live key still needs a sum.
-        table[~table.any((1, 2)), 0, 0] = True
-        live = frozenset(
-            (i << shape.row_bits, j << len(keys), diagonal)
-            for i, j, diagonal in np.argwhere(table).tolist()
-        )
-    return Diagonals(
-        queries=grid(*inner, *rows),
-        keys=grid(*inner, *keys[:n], *[None] * (len(rows) - n), *keys[n:]),
-        row=block.row,
-        key=block.key,
-        lane_bits=shape.lane_bits,
-        stride=1 << len(inner),
-        giants=1 << shape.giant_bits,
-        babies=1 << n - shape.giant_bits,
-        skewed=bool(shape.skewed),
-        live=live,
-    )
-
-
-def describe(block: Block, shape: Shape) -> str:
-    parts = [
-        f"{1 << shape.block_bits} blocks of {block.key}",
-        f"{1 << shape.row_bits} of {block.row or 'the single row'}",
-        f"{1 << shape.head_bits} heads",
-    ]
-    parts.insert(0 if shape.lanes_outside else 3, f"{1 << shape.lane_bits} feature lanes")
-    steps = (
-        f"{1 << shape.giant_bits} giant x {1 << shape.diagonal_bits - shape.giant_bits} baby steps"
-    )
-    steps += ", with giant steps across the lanes" * shape.skewed
-    paired = ["q and k"] * shape.pair_scores + ["v"] * shape.pair_values
-    return "; ".join([" x ".join(parts), steps, *(f"two reals a slot in {x}" for x in paired)])
 
 
 class Anchors:
@@ -69,14 +19,14 @@ class Anchors:
         self.layouts: dict[Value, Layout] = {}
         # The products that put two reals in a slot.
         self.paired: set[Value] = set()
+        self.descriptions: list[str] = []
         for block, shape in plans:
-            self.layouts |= dict.fromkeys(block.nodes, block_layout(block, shape, sizes, slot_bits))
+            layout = block_layout(block, shape, sizes, slot_bits)
+            self.layouts |= dict.fromkeys(block.nodes, layout)
+            self.descriptions.append(describe(block, shape, layout))
             self.paired.update(block.score_products * shape.pair_scores)
             self.paired.update(block.value_products * shape.pair_values)
         self.natural = cache(self._natural)
-
-    def _by_size(self, axes: Axes) -> list[str]:
-        return sorted(axes, key=lambda axis: -self.sizes[axis])
 
     def _natural(self, node: Value) -> Layout | None:
         """The layout that `node` has if nothing is moved after the attention before it."""
@@ -89,13 +39,9 @@ class Anchors:
             inner = self.inside(node, self.blank)
             if isinstance(inner, Grid):
                 return inner.on(node.info.axes)
-            features = self._by_size(without(node.info.axes, operands[0].info.axes))
-            imag = (features[0], 0) if node in self.paired and features else None
-            return (
-                Grid(inner.queries.bits, imag)
-                .filled(features, self.sizes, range(inner.lane_bits))
-                .on(node.info.axes)
-            )
+            features, lanes = without(node.info.axes, operands[0].info.axes), range(inner.lane_bits)
+            grid = inner.queries.with_features(features, self.sizes, node in self.paired, lanes)
+            return grid.on(node.info.axes)
         for x in operands:
             layout = self.natural(x)
             if node.op == "rename":
@@ -119,22 +65,19 @@ class Anchors:
         operand, base = next(((x, found) for x, found in anchored if found), (node, None))
         if base is None or node in self.layouts:
             # The reader's layout may already place the summed axes, as a norm's does.
-            missing = [axis for axis in over if not result.held(axis)]
-            grid, features = result.on(axes).real(), self._by_size(tuple(missing))
+            grid, features = result.on(axes), tuple(x for x in over if not result.held(x))
         elif isinstance(base, Diagonals):
             if over != (base.key,):
                 raise UnsupportedError
             return base
         else:
-            grid = base.on(operand.info.axes).real()
-            features = self._by_size(without(axes, operand.info.axes))
-        imag = (features[0], 0) if node in self.paired and features else None
-        return Grid(grid.bits, imag).filled(features, self.sizes)
+            grid, features = base.on(operand.info.axes), without(axes, operand.info.axes)
+        return grid.with_features(features, self.sizes, node in self.paired)
 
     def preferred(self, node: Value) -> Layout:
         """A layout for a value that may have any."""
         return self.natural(node) or self._free(node, set()).filled(
-            self._by_size(node.info.axes), self.sizes
+            by_size(node.info.axes, self.sizes), self.sizes
         )
 
     def _free(self, node: Value, seen: set[Value]) -> Grid:

@@ -1,22 +1,16 @@
-"""Ranks the ways to share a ciphertext's slots among tokens, keys, heads and features.
-
-The estimate is rough, and only draws up a short list. Each entry is then packed and costed.
-"""
+"""A way to share a ciphertext's slots among tokens, keys, heads and features, and its layout."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cache
-from itertools import product
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kestrelc.ir.cost import Costs
-from kestrelc.ir.spec import Parameters
+from kestrelc.ir.placement import Walk
 from kestrelc.ir.tensor import Array
-from kestrelc.passes.pack.blocks import Block, Operand
-from kestrelc.passes.pack.layout import Bit, width
+from kestrelc.passes.pack.bands import Bands, with_runs
+from kestrelc.passes.pack.blocks import Block
+from kestrelc.passes.pack.layout import Bit, Diagonals, Grid, Layout, UnsupportedError, width
 
 
 @dataclass(frozen=True)
@@ -34,6 +28,10 @@ class Shape:
     skewed: int
     pair_scores: int
     pair_values: int
+    # Whether the server makes keys and values as it does queries, and then moves their tokens.
+    moves_keys: int = 0
+    # If not zero, the scores lie in bands of at least this many diagonals.
+    band: int = 0
 
 
 def head_bits(block: Block, count: int, sizes: Mapping[str, int]) -> list[Bit]:
@@ -58,130 +56,83 @@ def live_diagonals(live: Array, row_bits: int, diagonal_bits: int, block_bits: i
     return np.asarray(folded.transpose(0, 2, 1, 3)[:, :, i[:, None], (i[:, None] + i) % n].any(2))
 
 
-def upload_penalty(uploads: Any, limit: int) -> Any:
-    """Replicating inputs saves time, so going over the limit must cost more than it can save."""
-    return np.where(uploads > limit, 3 * uploads / limit, 1.0)
+def block_layout(block: Block, shape: Shape, sizes: Mapping[str, int], slot_bits: int) -> Layout:
+    def grid(*bits: Bit | None) -> Grid:
+        return Grid((*bits, *[None] * (slot_bits - len(bits))))
+
+    heads, n = head_bits(block, shape.head_bits, sizes), shape.diagonal_bits
+    rows = [(block.row, k) for k in range(shape.row_bits)]
+    keys = [(block.key, k) for k in range(n + shape.block_bits)]
+    if shape.lanes_outside:
+        return grid(*heads, *rows, *keys)
+    inner = [*[None] * shape.lane_bits, *heads]
+    queries = grid(*inner, *rows)
+    in_blocks = grid(*inner, *keys[:n], *[None] * (len(rows) - n), *keys[n:])
+    layout = Diagonals(
+        queries=queries,
+        keys=grid(*inner, *keys) if shape.moves_keys else in_blocks,
+        row_line=queries.walk(block.row, 0),
+        key_line=in_blocks.walk(block.key, 0),
+        blocks=(1 << shape.block_bits) - 1 << len(inner) + len(rows),
+        lane_bits=shape.lane_bits,
+        stride=1 << len(inner),
+        giants=1 << shape.giant_bits,
+        babies=math.ceil((shape.band or 1 << n) / (1 << shape.giant_bits)),
+        skewed=bool(shape.skewed),
+        live=None if shape.band else _live_tiles(block, shape),
+    )
+    if not shape.band:
+        return layout
+    whole = grid(*inner, *((block.key, k) for k in range(width(sizes[block.key]))))
+    return _in_bands(block, shape, replace(layout, keys=whole))
 
 
-def ranked_shapes(
-    block: Block, sizes: Mapping[str, int], p: Parameters, max_upload: int
-) -> list[Shape]:
-    """From the likely fastest."""
-    total, rows, keys = width(p.slots), width(sizes.get(block.row, 1)), width(sizes[block.key])
-    heads = sum(width(sizes[axis]) for axis in block.heads)
-    lanes = width(max(block.queries.features, block.values.features, 1))
-    splits = [
-        split
-        for split in product(
-            range(rows + 1), range(min(rows, keys) + 1), range(keys + 1), range(heads + 1)
-        )
-        if split[1] <= split[0]
-        and split[1] + split[2] <= keys
-        and split[0] + sum(split[2:]) <= total
+def _live_tiles(block: Block, shape: Shape) -> frozenset[tuple[int, int, int]] | None:
+    if block.live is None:
+        return None
+    table = live_diagonals(block.live, shape.row_bits, shape.diagonal_bits, shape.block_bits)
+    # A row tile with no live key still needs a sum.
+    table[~table.any((1, 2)), 0, 0] = True
+    return frozenset(
+        (i << shape.row_bits, j << shape.diagonal_bits + shape.block_bits, diagonal)
+        for i, j, diagonal in np.argwhere(table).tolist()
+    )
+
+
+def _in_bands(block: Block, shape: Shape, layout: Diagonals) -> Bands:
+    """Rounding the bands' width up to whole steps can leave gaps that no band fits."""
+    assert block.outline is not None
+    for babies in range(layout.babies, 2 * layout.babies + 1):
+        diagonals = layout.giants * babies
+        if bands := block.outline.laid(diagonals, 1 << shape.block_bits):
+            break
+    else:
+        raise UnsupportedError
+    first, last = width(layout.stride), max(block.outline.offsets)
+    bits = tuple((first + k, k) for k in range(shape.row_bits + shape.block_bits))
+    keys = [(x.place - x.offset, x.keys) for x in bands]
+    layout = replace(
+        layout,
+        row_line=with_runs(Walk(block.row, 0, bits), [(x.place, x.rows) for x in bands]),
+        key_line=with_runs(Walk(block.key, 0, bits), keys),
+        babies=babies,
+        live=frozenset((0, 0, (d - last - 1) % diagonals) for d in block.outline.offsets),
+    )
+    return Bands(**vars(layout), bands=bands)
+
+
+def describe(block: Block, shape: Shape, layout: Layout) -> str:
+    blocks = (
+        f"holding {len(layout.bands)} bands" if isinstance(layout, Bands) else f"of {block.key}"
+    )
+    parts = [
+        f"{1 << shape.block_bits} blocks {blocks}",
+        f"{1 << shape.row_bits} of {block.row or 'the single row'}",
+        f"{1 << shape.head_bits} heads",
     ]
-    table = np.array(
-        [
-            (r, n, b, h, f, g, outside, skewed)
-            for r, n, b, h in splits
-            for room in [min(lanes, total - r - b - h)]
-            # Slots stay empty only for want of anything cheap to put there.
-            for f in range(room + 1)
-            if r + b + h + f == total or (r, h) == (rows, heads)
-            for g in range(n // 2 + 2 if n else 1)
-            for outside in range(1 + (n == 0 and f == room))
-            for skewed in range(1 + (0 < f <= g))
-        ]
-    )
-    pairs = list(
-        product(range(1 + (block.queries.features > 1)), range(1 + (block.values.features > 1)))
-    )
-    table = np.column_stack([table.repeat(len(pairs), 0), np.tile(pairs, (len(table), 1))])
-    seconds, uploads = _estimate(block, sizes, p, Shape(*table.T))
-    order = np.argsort(seconds * upload_penalty(uploads, max_upload), kind="stable")
-    # A grid can do everything, so the best one is always on the list.
-    grid = order[table[order, 6] == 1][:1]
-    return [Shape(*row) for row in table[list(dict.fromkeys([*order[:4], *grid]))].tolist()]
-
-
-def _estimate(block: Block, sizes: Mapping[str, int], p: Parameters, s: Any) -> tuple[Array, Array]:
-    """Seconds and uploads, for a `Shape` whose fields are arrays."""
-    projected = bool(block.queries.fan_in)
-    top, low = Costs(p, p.levels - projected), Costs(p, 2 + 2 * projected)
-    row = Costs(p, min(block.row_levels + 2, p.levels))
-    middle, inverse = Costs(p, (top.level + row.level) // 2), Costs(p, row.level // 2 + 1)
-    row_tiles, key_tiles, columns = _tile_counts(block, sizes, s)
-    giants, babies = 2**s.giant_bits, 2 ** (s.diagonal_bits - s.giant_bits)
-    lanes, inside = 2**s.lane_bits, (s.lane_bits > 0) & (s.lanes_outside == 0)
-    groups = row_tiles * np.where(s.skewed, giants // lanes, giants)
-    merged = np.where(inside, groups * np.ceil(columns / groups / lanes), columns)
-    score_parts = np.ceil(block.queries.features / lanes / 2**s.pair_scores)
-    value_parts = np.ceil(block.values.features / lanes / 2**s.pair_values)
-
-    def fold(costs: Costs, bits: Array) -> Array:
-        return np.asarray(bits // 2 * costs.sum_rotations(4) + bits % 2 * costs.key_switch)
-
-    rotations = row_tiles * (giants - 1) + key_tiles * (babies - 1)
-    diagonal = score_parts * (top.mul + top.add) + top.key_switch + fold(top, s.lane_bits)
-    scores = score_parts * rotations * top.hoisted * 1.15 + columns * (diagonal + top.rescale)
-    exp = s.pair_scores * top.key_switch + block.score_work * (
-        middle.key_switch + 2 * middle.rescale
-    )
-    row_sum = (
-        (giants - 1) * row.key_switch
-        + fold(row, s.block_bits)
-        + 2 * inside * fold(row, s.lane_bits)
-    )
-    unmerge = inside * (fold(low, s.lane_bits) + low.rescale) + value_parts * (low.mul + low.add)
-    outputs = row_tiles * (2 * giants * low.key_switch + fold(low, s.block_bits) + low.rescale)
-    values = columns * unmerge + value_parts * (
-        key_tiles * (babies - 1) * low.hoisted * 1.15 + outputs
-    )
-    seconds = scores + merged * exp + values
-    seconds += row_tiles * (
-        row_sum * (1 + 2 * block.shifted) + block.row_work * inverse.key_switch * 1.3
-    )
-    by_lane = (s.skewed == 1) | ((giants == 1) & (lanes <= 8))
-    masks = 1 + block.rounds * (1 + s.skewed) + np.where(block.shifted, ~by_lane, 1)
-    seconds *= 1 + inside * masks / p.levels
-
-    uploads = np.zeros(len(seconds))
-    spare = 2.0 ** (width(p.slots) - s.row_bits - s.block_bits - s.head_bits - s.lane_bits)
-    square = s.diagonal_bits == np.minimum(s.row_bits, width(sizes[block.key]))
-    operands: list[tuple[Operand, Array, Array, Costs, Array]] = [
-        (block.queries, row_tiles * score_parts, s.pair_scores, top, spare * 2**s.block_bits),
-        (block.keys, key_tiles * score_parts, s.pair_scores, top, spare),
-        (block.values, key_tiles * value_parts, s.pair_values, low, spare),
-    ]
-    for operand, count, paired, costs, copies in operands:
-        if operand.fan_in:
-            diagonals = 2 * operand.fan_in / copies
-            each = diagonals * (costs.encode + costs.mul_plain + costs.add)
-            each += 2 * np.sqrt(diagonals) * costs.key_switch
-            seconds += np.where(paired, count, np.ceil(count / 2)) * each
-        elif operand.from_client:
-            uploads += count
-        if not operand.from_client:
-            # Only if keys lie as queries do can both be made from one copy of what came before.
-            seconds += ~(square & (s.block_bits == 0)) * count * 2**s.row_bits * top.key_switch
-    return seconds, uploads
-
-
-def _tile_counts(block: Block, sizes: Mapping[str, int], s: Any) -> tuple[Array, Array, Array]:
-    """Tiles of rows, tiles of keys, and diagonals that must be computed."""
-
-    @cache
-    def head_tiles(count: int) -> tuple[int, int]:
-        bits = [axis for axis, _ in head_bits(block, count, sizes)]
-        tiles = {axis: math.ceil(sizes[axis] / 2 ** bits.count(axis)) for axis in block.heads}
-        return math.prod(tiles.values()), math.prod(tiles[axis] for axis in block.key_heads)
-
-    query_heads, key_heads = np.array([*map(head_tiles, s.head_bits.tolist())]).T
-    token_tiles = np.ceil(sizes.get(block.row, 1) / 2**s.row_bits)
-    chunks = np.ceil(sizes[block.key] / 2 ** (s.diagonal_bits + s.block_bits))
-    columns = token_tiles * chunks * 2**s.diagonal_bits
-    if (live := block.live) is not None:
-        counted = cache(lambda *bits: live_diagonals(live, *bits).sum())
-        splits = (x.tolist() for x in (s.row_bits, s.diagonal_bits, s.block_bits))
-        # A grid skips nothing.
-        columns = np.where(s.lanes_outside, columns, [*map(counted, *splits)])
-    return token_tiles * query_heads, chunks * key_heads, columns * query_heads
+    parts.insert(0 if shape.lanes_outside else 3, f"{1 << shape.lane_bits} feature lanes")
+    giants, babies = (layout.giants, layout.babies) if isinstance(layout, Diagonals) else (1, 1)
+    steps = f"{giants} giant x {babies} baby steps"
+    steps += ", with giant steps across the lanes" * shape.skewed
+    paired = ["q and k"] * shape.pair_scores + ["v"] * shape.pair_values
+    return "; ".join([" x ".join(parts), steps, *(f"two reals a slot in {x}" for x in paired)])

@@ -53,6 +53,12 @@ class Structure:
         # Scores are kept unmerged, so that each reader's multiplier shares the merging level.
         return self.exclusive(node) or (is_affine(node) and end.op == "dot" and is_product(end))
 
+    def uploaded(self, node: Value) -> bool:
+        """An upload, or a cleartext multiple of one, that no other reader will meet."""
+        if is_affine(node) and self.transparent(node):
+            return self.uploaded(node.args[0])
+        return is_upload(node)
+
     def _absorbs(self, node: Value) -> bool:
         """Whether multiplying `node` by a number costs nothing."""
         if is_upload(node):

@@ -25,10 +25,12 @@ def load_openfhe() -> Any:
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     import openfhe
 
-    # Every operation frees megabytes. Unless malloc keeps them, the next one faults them in again.
-    mmap_threshold, trim_threshold, top_pad = -3, -1, -2
-    for option, size in ((mmap_threshold, 1 << 25), (trim_threshold, 1 << 29), (top_pad, 1 << 24)):
-        ctypes.CDLL(None).mallopt(option, size)
+    # Every operation frees megabytes. Unless malloc keeps them, in one heap for all the threads,
+    # the next one faults them in again.
+    mmap_threshold, trim_threshold, top_pad, arenas = -3, -1, -2, -8
+    settings = {mmap_threshold: 1 << 25, trim_threshold: 1 << 30, top_pad: 1 << 24, arenas: 1}
+    for option, value in settings.items():
+        ctypes.CDLL(None).mallopt(option, value)
     return openfhe
 
 
