@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from kestrelc.ir.spec import Parameters
 
-# Seconds for one prime's worth of each kind of work at ring 2^16.
-TRANSFORM, CONVERT, KEY_PRODUCT, MULTIPLY, ADD = 0.58e-3, 0.052e-3, 0.2e-3, 0.11e-3, 0.04e-3
-CALL = 0.05e-3
+# Seconds for one prime's worth of each kind of work at ring 2^16, with both cores kept busy.
+TRANSFORM, CONVERT, KEY_PRODUCT, MULTIPLY, ADD = 0.49e-3, 0.024e-3, 0.134e-3, 0.078e-3, 0.022e-3
+CALL = 0.01e-3
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def bootstrap_seconds(p: Parameters) -> float:
     halves = 2 if 2 * p.slots == p.ring_dim else 1
     sums = math.log2(p.ring_dim // (2 * p.slots)) * top.key_switch
     transforms = 0.8 * p.bootstrapping.transform_levels * _transform_steps(p) * top.hoisted
-    return p.bootstrapping.iterations * (sums + transforms + halves * 45 * middle.key_switch)
+    return 1.4 * p.bootstrapping.iterations * (sums + transforms + halves * 45 * middle.key_switch)
 
 
 def ciphertext_bytes(p: Parameters, level: int, size: int = 2) -> int:

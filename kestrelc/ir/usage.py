@@ -12,8 +12,9 @@ from kestrelc.ir.spec import Parameters, rotation_steps
 BASE_BYTES = 600 << 20
 # Beyond this, keeping encoded constants saves less time than the memory is worth.
 MAX_CACHE_BYTES = 3 << 30
-# What an operation costs with a thread for each core, relative to OpenMP on one at a time.
-SIDE_BY_SIDE = 0.75
+# The time that OpenMP loses in splitting one operation, and that a first request spends on getting
+# its memory, as shares of the work.
+SPLITTING, PAGING = 0.2, 0.08
 
 
 def execution_order(graph: SlotGraph) -> list[Cipher]:
@@ -120,10 +121,10 @@ def _seconds(p: Parameters, kind: str, level: int) -> float:
     return bootstrap_seconds(p) if kind == "bootstrap" else float(getattr(Costs(p, level), kind))
 
 
-def overlap(graph: SlotGraph, p: Parameters) -> float:
-    """The share of its operations' summed time that a run takes, with threads working side by side.
+def overhead(graph: SlotGraph, p: Parameters) -> float:
+    """A run's time over that of its operations.
 
-    Operations that wait for one another cannot overlap, so the longest such chain is a floor.
+    Those on the longest chain may have nothing to run beside, and are then split over the cores.
     """
     finished: dict[Cipher, float] = {}
     total, hoisted = 0.0, set[Cipher]()
@@ -132,7 +133,7 @@ def overlap(graph: SlotGraph, p: Parameters) -> float:
         own = sum(n * _seconds(p, kind, level) for kind, n in _work(node, hoisted).items())
         finished[node] = own + max((finished[arg] for arg in node.args), default=0)
         total += own
-    return max(SIDE_BY_SIDE, max(finished.values()) / total) if total else 1.0
+    return 1 + PAGING + SPLITTING * max(finished.values()) / total if total else 1.0
 
 
 def _work(node: Cipher, hoisted: set[Cipher]) -> dict[str, int]:

@@ -12,7 +12,7 @@ from kestrelc.ir.cost import key_bytes
 from kestrelc.ir.slot_graph import Cipher, SlotGraph
 from kestrelc.ir.spec import refreshed_level
 from kestrelc.ir.tensor_graph import TensorGraph, Value
-from kestrelc.ir.usage import Usage, key_switches, overlap
+from kestrelc.ir.usage import Usage, key_switches, overhead
 from kestrelc.passes.budget import error_by_source, planned
 from kestrelc.passes.budget.functions import FunctionPlan
 from kestrelc.passes.budget.softmax import SoftmaxPlan
@@ -34,7 +34,7 @@ def summary(
     errors = error_by_source(budgeted, options.tolerance) | {
         "noise": noise_error(noise_gains(graph), p)
     }
-    seconds, share = usage.stage_seconds(p, options.max_memory), overlap(graph, p)
+    seconds, slower = usage.stage_seconds(p, options.max_memory), overhead(graph, p)
     on_seal = not p.bootstrapping and usage.working_bytes(p, "seal") <= options.max_memory
     calibration = _calibration(budgeted, samples) if samples else None
     stages: dict[str, list[Cipher]] = {}
@@ -63,7 +63,7 @@ def summary(
         "key_bytes": key_bytes(p, usage.keys),
         "cache_bytes": cache_bytes,
         "memory_bytes": usage.working_bytes(p) + cache_bytes,
-        "predicted_seconds": share * sum(seconds.values()),
+        "predicted_seconds": slower * sum(seconds.values()),
         "tolerance": options.tolerance,
         "predicted_error": sum(errors.values()),
         "error_by_source": errors,
@@ -82,7 +82,7 @@ def summary(
                 "bottom_level": min(
                     x.info.level for x in nodes if x.op not in LEAVING or x is nodes[0]
                 ),
-                "predicted_seconds": share * seconds[name],
+                "predicted_seconds": slower * seconds[name],
             }
             for name, nodes in stages.items()
         ],
@@ -92,8 +92,8 @@ def summary(
         and {
             "iterations": p.bootstrapping.iterations,
             "levels_after": refreshed_level(p),
-            "predicted_seconds": share * schedule.placement_seconds[0],
-            "as_late_as_possible_seconds": share * schedule.placement_seconds[1],
+            "predicted_seconds": slower * schedule.placement_seconds[0],
+            "as_late_as_possible_seconds": slower * schedule.placement_seconds[1],
         },
     }
 

@@ -4,7 +4,7 @@ The factor changes the predicted times that are shown, and never a plan.
 """
 
 import statistics
-import timeit
+import time
 from functools import partial
 from pathlib import Path
 
@@ -15,12 +15,14 @@ from kestrelc.ir.chain import with_digits, with_primes
 from kestrelc.ir.cost import Costs
 from kestrelc.ir.spec import Parameters
 from kestrelc.runtime.atomic import replacing
+from kestrelc.runtime.dataflow import Dataflow
 from kestrelc.runtime.engines import ENGINES, default_engine
 from kestrelc.runtime.engines.protocol import Ciphertext
 
 
 def _stored() -> Path:
-    return platformdirs.user_cache_path("kestrelc") / "speed.txt"
+    """The number changes with the cost model, since a factor means nothing beside another."""
+    return platformdirs.user_cache_path("kestrelc") / "speed-2.txt"
 
 
 def machine_factor() -> float:
@@ -40,11 +42,16 @@ def measure_machine() -> float:
     def square_and_rotate(x: Ciphertext) -> None:
         engine.rescale(engine.rotate(engine.relinearize(engine.mul(x, x)), 1))
 
+    def seconds_each(x: Ciphertext) -> float:
+        start, count = time.perf_counter(), 4 * engine.workers
+        with Dataflow(engine.workers, engine.share_cores) as flow:
+            for _ in range(count):
+                flow.issue(partial(square_and_rotate, x))
+        return (time.perf_counter() - start) / count
+
     for level in (4, 8, 12):
         x, costs = engine.encrypt(np.ones(p.slots), level), Costs(p, level)
-        seconds = statistics.median(
-            timeit.repeat(partial(square_and_rotate, x), number=1, repeat=21)
-        )
+        seconds = statistics.median(seconds_each(x) for _ in range(5))
         ratios.append(seconds / (costs.mul + 2 * costs.key_switch + costs.rescale))
     factor = statistics.mean(ratios)
     _stored().parent.mkdir(parents=True, exist_ok=True)

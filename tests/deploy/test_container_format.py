@@ -27,7 +27,7 @@ def read(data, kind=Kind.REQUEST):
     return container.label, [blob.read() for blob in container.blobs()]
 
 
-def as_documented(body, count, version=1, kind=4):
+def as_documented(body, count, version=2, kind=4):
     fields = b"KESTRELC" + struct.pack("<IIII", version, kind, 1, 128) + b"ab" * 32 + b"cd" * 16
     fields += struct.pack("<QII", len(body), count, zlib.crc32(body))
     return fields + struct.pack("<I", zlib.crc32(fields)) + body
@@ -58,7 +58,7 @@ def test_every_truncation_is_called_one():
     [
         (DATA + b"x", "1 bytes follow its end"),
         (b"PK\3\4" * 100, "is not a request"),
-        (as_documented(b"", 0, version=2), "newer format version 2, .* version 1\n"),
+        (as_documented(b"", 0, version=3), "newer format version 3, .* version 2\n"),
         (as_documented(b"", 0, kind=5), "holds a reply, not a request"),
         (as_documented(b"", 0, kind=9), "unknown kind"),
         (as_documented(b"", 2**32 - 1), "parts"),

@@ -49,8 +49,8 @@ def flip(path):
 
 
 def advance_version(path):
-    content = path.read_bytes().replace(b"KESTRELC\1", b"KESTRELC\2", 1)
-    path.write_bytes(content.replace(b'"version": 1', b'"version": 2', 1))
+    content = path.read_bytes().replace(b"KESTRELC\2", b"KESTRELC\3", 1)
+    path.write_bytes(content.replace(b'"version": 2', b'"version": 3', 1))
 
 
 @pytest.mark.parametrize("role", READERS)
@@ -59,7 +59,7 @@ def advance_version(path):
     [
         (truncate, "is truncated"),
         (flip, "damaged"),
-        (advance_version, "newer format version 2"),
+        (advance_version, "newer format version 3"),
         (Path.unlink, "No such file"),
     ],
 )
