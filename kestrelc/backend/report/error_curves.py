@@ -44,6 +44,7 @@ def _chart(fit: Fit | Inverse, in_softmax: bool) -> Chart:
     stated = number(fit.error)
     if isinstance(fit, Inverse):
         title = f"inverse in {fit.steps} step{'s' * (fit.steps > 1)}"
+        title = f"inverse of degree {fit.degree}" if fit.factored else title
         x = Axis("argument, scaled", fit.lo, fit.hi, log=True)
     else:
         title = f"{fit.source} of degree {fit.degree}"

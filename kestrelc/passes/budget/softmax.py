@@ -5,7 +5,7 @@ first, the denominator lies in about [1 / keys, 1] whatever the scores were.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kestrelc.approx.fit import Fit
 from kestrelc.approx.inverse import Inverse
@@ -85,6 +85,11 @@ def plan_softmax(
         for shift in shortlist
         for part in (0.9, 0.5)
     )
+    for shift, (inverses, denominators) in list(splits):
+        if isinstance(last := inverses[-1], Inverse) and last.steps == 3:
+            factored = replace(last, factored=True)
+            if factored.error <= 0.9 * goal:
+                splits[shift, ((*inverses[:-1], factored), denominators)] = None
     plans = []
     for shift, (inverses, denominators) in splits:
         # Terms under the floor each get an absolute error, which adds half as much again.

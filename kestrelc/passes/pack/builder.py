@@ -85,6 +85,7 @@ class Builder:
         self.real_parts: set[Cipher] = set()
         # The masked diagonals that each merged ciphertext of scores is the sum of.
         self.merges: dict[Cipher, list[tuple[Cipher, Clear]]] = {}
+        self._factors: dict[Cipher, tuple[Cipher, Cipher]] = {}
         self._vectors: dict[Hashable, Pending] = {}
 
     def constant(self, slots: Array) -> Clear:
@@ -129,6 +130,17 @@ class Builder:
 
     def product(self, pairs: Iterable[tuple[Cipher, Cipher]]) -> Cipher:
         return self.graph.apply("product", *(x for pair in pairs for x in pair))
+
+    def deferred(self, early: Cipher, late: Cipher) -> Cipher:
+        """Their product, which `times` takes apart again, to have the deeper factor come last."""
+        product = self.product([(early, late)])
+        self._factors[product] = early, late
+        return product
+
+    def times(self, x: Cipher, y: Cipher) -> Cipher:
+        for factor in self._factors.get(y, [y]):
+            x = self.product([(x, factor)])
+        return x
 
     def weighted(self, terms: Sequence[tuple[Cipher, Clear]]) -> Cipher:
         kept = [term for term in terms if term[1].bound] or [(terms[0][0], Clear(0.0))]

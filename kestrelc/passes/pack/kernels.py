@@ -140,7 +140,7 @@ class Kernels:
         (a, b), left = self._operands(node, [layout, layout], factor, junk_ok)
         own, axes = layout.on(node.info.axes), node.info.axes
         tiles = {
-            tile: self.build.product([(self.operand(a, own, tile), self.operand(b, own, tile))])
+            tile: self.build.times(self.operand(a, own, tile), self.operand(b, own, tile))
             for tile in own.tiles(axes, self.build.sizes)
         }
         dirty = diagonals.product_dirt(a, b, own, axes, self.build)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.polynomial import Polynomial
 
 from kestrelc.approx.fit import Fit
 from kestrelc.approx.inverse import Inverse
@@ -81,6 +82,8 @@ def _degree(coefficients: Array) -> int:
 def inverse(build: Builder, node: Value, d: Cipher, valid: Clear, gain: Clear) -> Cipher:
     """gain / d, as `approx.inverse` describes. Padding, where `valid` is zero, stays zero."""
     fit: Inverse = node["fit"]
+    if fit.factored:
+        return _factored_inverse(build, fit, d, valid, gain)
     (relative,) = node.info.note
     g = build.offset(build.graph.apply("negate", d), valid.times(1 + fit.radius**2))
     total, size = d, abs(gain.factor) if gain.vector else gain.bound
@@ -96,3 +99,25 @@ def inverse(build: Builder, node: Value, d: Cipher, valid: Clear, gain: Clear) -
             know(total, most * gain.bound, (node, "product", step), relative / least / size)
         g = build.offset(build.product([(g, g)]), valid.times(-2 * e**2))
     return total
+
+
+def _factored_inverse(build: Builder, fit: Inverse, d: Cipher, valid: Clear, gain: Clear) -> Cipher:
+    """With y = d + a and a square z = y^2 + b, the factors are z and z^2, each plus a line in y."""
+    quadratic, quartic = fit.factors()
+    a = quartic.coef[3] / 4
+    quadratic, quartic = (factor(Polynomial([-a, 1])) for factor in (quadratic, quartic))
+    square, span = Polynomial([quartic.coef[2] / 2, 0, 1]), np.linspace(fit.lo, fit.hi) + a
+
+    def known(x: Cipher, value: Polynomial) -> Cipher:
+        return know(x, 1.01 * np.abs(value(span)).max())
+
+    def completed(x: Cipher, line: Polynomial) -> Cipher:
+        total = build.add([x, build.weighted([(y, Clear(line.coef[1]))])])
+        return build.offset(total, valid.times(line.coef[0]))
+
+    y = known(build.offset(d, valid.times(a)), Polynomial([0, 1]))
+    z = build.offset(build.product([(y, y)]), valid.times(square.coef[0]))
+    z = build.settled(known(z, square))
+    early = known(completed(z, quadratic - square), quadratic)
+    late = known(completed(build.product([(z, z)]), quartic - square**2), quartic)
+    return build.deferred(early if gain == valid else build.weighted([(early, gain)]), late)
