@@ -22,6 +22,8 @@ class Task:
     operands: Sequence["Task"] = ()
     value: Any = None
     order: int = 0
+    # How long it takes, roughly and relative to others.
+    weight: int = 1
     waiting_for: int = 0
     after: set["Task"] = field(default_factory=set)
     # The unfinished tasks that come after this one.
@@ -38,7 +40,9 @@ class Dataflow:
         self._share_cores = share_cores
         self._changed = threading.Condition()
         self._ready: list[Task] = []
-        self._issued = self._unfinished = self._running = 0
+        self._issued = self._unfinished = 0
+        # The weight of all that is ready or running.
+        self._load = 0
         self._error: BaseException | None = None
         self._closed = False
         self._window = WINDOW if workers > 1 else 0
@@ -64,9 +68,11 @@ class Dataflow:
                 helper.join()
             self._share_cores(1)
 
-    def issue(self, work: Callable[..., Any], *operands: Task, consumes: bool = False) -> Task:
+    def issue(
+        self, work: Callable[..., Any], *operands: Task, consumes: bool = False, weight: int = 1
+    ) -> Task:
         """A task that `consumes` its first operand waits for that operand's other readers."""
-        task = Task(work, operands, order=self._issued)
+        task = Task(work, operands, order=self._issued, weight=weight)
         with self._changed:
             task.after = {*operands, *(operands[0].followers if consumes else ())}
             for earlier in task.after:
@@ -75,10 +81,14 @@ class Dataflow:
             self._issued += 1
             self._unfinished += 1
             if not task.waiting_for:
-                heapq.heappush(self._ready, task)
+                self._make_ready(task)
                 self._changed.notify()
         self._catch_up(self._window)
         return task
+
+    def _make_ready(self, task: Task) -> None:
+        heapq.heappush(self._ready, task)
+        self._load += task.weight
 
     def _catch_up(self, unfinished: int) -> None:
         self._work(lambda: self._unfinished <= unfinished)
@@ -92,8 +102,7 @@ class Dataflow:
                 if enough() or self._error:
                     return
                 task = heapq.heappop(self._ready)
-                self._running += 1
-                rivals = self._running + len(self._ready)
+                rivals = round(self._load / task.weight)
             try:
                 self._share_cores(rivals)
                 assert task.work is not None
@@ -107,10 +116,10 @@ class Dataflow:
             for earlier in task.after:
                 earlier.followers.remove(task)
             task.work, task.operands, task.after = None, (), set()
-            self._running -= 1
+            self._load -= task.weight
             self._unfinished -= 1
             for follower in task.followers:
                 follower.waiting_for -= 1
                 if not follower.waiting_for:
-                    heapq.heappush(self._ready, follower)
+                    self._make_ready(follower)
             self._changed.notify_all()

@@ -15,6 +15,9 @@ from kestrelc.runtime.dataflow import Dataflow, Task
 from kestrelc.runtime.engines.protocol import Ciphertext, Engine, Plaintext
 
 PlainKey = tuple[float, int | None, int | None, int, int]
+# A key switch is split over the cores even if a few small operations run beside it.
+WEIGHTS = {"hoist": 4, "rotate_hoisted": 4, "add_rotations": 12, "bootstrap": 500}
+WEIGHTS |= dict.fromkeys(("relinearize", "rotate", "conjugate"), 8)
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,10 @@ class Evaluator:
             return result if op == "hoist" else self._checked(op, result, level, degree)
 
         tasks = [x.task if isinstance(x, Handle) else Task(value=x) for x in operands]
-        return Handle(self._flow.issue(work, *tasks, consumes=op == "accumulate"), level, degree)
+        task = self._flow.issue(
+            work, *tasks, consumes=op == "accumulate", weight=WEIGHTS.get(op, 1)
+        )
+        return Handle(task, level, degree)
 
     def _checked(self, op: str, x: Ciphertext, level: int, degree: int) -> Ciphertext:
         if (found := self.engine.state(x)) != (level, degree):

@@ -91,12 +91,15 @@ class Kernels:
         self, node: Value, layouts: Sequence[Layout], factor: Factor, junk_ok: bool = False
     ) -> tuple[list[Packed], Factor]:
         """Hands the factor's number to the first operand that takes it for free."""
-        operands = []
+        demands = []
         for arg, layout in zip(node.args, layouts, strict=True):
             takes = factor.is_number and factor.number and self.structure.absorbs(arg)
             junk = junk_ok and arg.info.axes == node.info.axes
-            operands.append(self.get(arg, layout, factor if takes else ONE, junk))
+            demands.append((arg, layout, factor if takes else ONE, junk))
             factor = ONE if takes else factor
+        # An inverse is one long chain, so it starts first and its numerator fills the other cores.
+        order = -1 if node.args[-1].op == "inverse" else 1
+        operands = [self.get(*demand) for demand in demands[::order]][::order]
         self._begin(node)
         return operands, factor
 
