@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.speed import timed
+from benchmarks.processes import KESTRELC, timed
 from benchmarks.tables import Table
 
 SHOWN = ("ring_dim", "levels", "bootstraps", "eval_seconds", "predicted_seconds", "max_abs_error")
@@ -26,8 +26,8 @@ def main() -> None:
             program, first = Path(scratch, "layer.kc"), Path(scratch, "x.npz")
             np.savez(first, **{name: x[0] for name, x in np.load(folder / "held_out.npz").items()})
             source = folder / "layer.kdsl", "--calibrate", folder / "calibration.npz", *options
-            compiled = timed("-m", "kestrelc", *source, "-o", program, "--json")
-            run = timed("-m", "kestrelc", "run", program, "--input", first, "--json")
+            compiled = timed(*KESTRELC, *source, "-o", program, "--json")
+            run = timed(*KESTRELC, "run", program, "--input", first, "--json")
         figures = {key: run[key] for key in (*SHOWN, "predicted_error", "GB")}
         table.row({"Layer": folder.name, **figures, "compile seconds": compiled["wall"]})
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.speed import timed
+from benchmarks.processes import KESTRELC, timed
 from benchmarks.tables import Table
 from benchmarks.workloads import core_source
 
@@ -38,9 +38,9 @@ def main() -> None:
             )
             source.write_text(core_source(samples, MASKS[mask][0]))
             np.savez(data, **samples)
-            plan = timed("-m", "kestrelc", source, "--calibrate", data, "-o", program, "--json")
+            plan = timed(*KESTRELC, source, "--calibrate", data, "-o", program, "--json")
             run = args.engine and timed(
-                "-m", "kestrelc", "run", program, "--engine", args.engine, "--json"
+                *KESTRELC, "run", program, "--engine", args.engine, "--json"
             )
         live = args.heads * int(MASKS[mask][1](*np.ogrid[:tokens, :tokens]).sum())
         measured = {key: run[key] for key in ("eval_seconds", "max_abs_error", "GB")} if run else {}

@@ -7,38 +7,22 @@ beside a busy core. Each run is a process of its own.
 """
 
 import argparse
-import json
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
 import kestrelc
+from benchmarks.processes import KESTRELC, timed
 from benchmarks.tables import Table
 from benchmarks.workloads import WORKLOADS, mask_of, path_of, source_of
 
 HANDWRITTEN = Path(__file__).parent / "handwritten"
 # Short runs are repeated, and every program then takes its turn in each round.
 ROUNDS = {"narrow": 9, "minilm": 3}
-
-
-def timed(*command: object) -> dict:
-    """The JSON that a Python command prints, with its wall time and peak memory."""
-    start = time.perf_counter()
-    with subprocess.Popen([sys.executable, *map(str, command)], stdout=subprocess.PIPE) as process:
-        printed = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"failed: {command}")
-    return json.loads(printed or "{}") | {
-        "wall": time.perf_counter() - start,
-        "GB": usage.ru_maxrss / 2**20,
-    }
 
 
 def beside_a_busy_core(*command: object) -> dict:
@@ -67,17 +51,16 @@ def rivals(name: str) -> dict[str, list]:
 def measure(name: str, folder: Path, args: argparse.Namespace) -> dict[str, dict]:
     source, inputs = folder / "core.kdsl", ["--input", path_of(name, "input")]
     source.write_text(source_of(name, dict(np.load(inputs[1]))))
-    command = ["-m", "kestrelc"]
     options = [] if name == "narrow" else ["--calibrate", path_of(name, "calibration")]
-    compiled = timed(*command, source, *options, "-o", folder / "core.kc", "--json")
-    runs = {"kestrelc": (timed, [*command, "run", folder / "core.kc", *inputs, "--json"])}
+    compiled = timed(*KESTRELC, source, *options, "-o", folder / "core.kc", "--json")
+    runs = {"kestrelc": (timed, [*KESTRELC, "run", folder / "core.kc", *inputs, "--json"])}
     if args.interfaces:
         for target, extra in (("core.py", []), ("core.c", []), ("bare.kc", ["--no-guard"])):
-            timed(*command, source, *options, *extra, "-o", folder / target, "--json")
+            timed(*KESTRELC, source, *options, *extra, "-o", folder / target, "--json")
         runs |= {
             "emitted Python": (timed, [folder / "core.py", *inputs, "--output", folder / "y.npz"]),
-            "emitted C": (timed, [*command, "run", folder / "core.c", *inputs, "--json"]),
-            "no guard": (timed, [*command, "run", folder / "bare.kc", *inputs, "--json"]),
+            "emitted C": (timed, [*KESTRELC, "run", folder / "core.c", *inputs, "--json"]),
+            "no guard": (timed, [*KESTRELC, "run", folder / "bare.kc", *inputs, "--json"]),
             "busy core": (beside_a_busy_core, runs["kestrelc"][1]),
         }
     if not args.no_rivals:
