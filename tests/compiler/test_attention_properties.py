@@ -26,7 +26,8 @@ def error_in_shape(case, shape, rng):
     fitted = fitted_graph(case).rewrite()
     structure, arrays = Structure(fitted), case.draw(rng)
     (block,) = find_blocks(fitted, structure)
-    spare, thrifty = rng.integers(2, size=2).tolist()
+    spare, thrifty, copies = rng.integers([2, 2, 3]).tolist()
+    shape = replace(shape, score_copies=copies, value_copies=2 - copies)
     bits = shape.row_bits + shape.block_bits + shape.head_bits + shape.lane_bits + spare
     packed = pack(fitted, structure, [(block, shape)], 1 << bits, bool(thrifty), guard=True)
     return np.abs(evaluate_slots(packed, arrays)["out"] - case.exact(arrays)).max()

@@ -208,6 +208,11 @@ class Builder:
             x.info.bound = x.info.proved = bound
         return x
 
+    def picked(self, x: Cipher, mask: int, where: int) -> Cipher:
+        """Zero, but where the slot bits in `mask` equal `where`."""
+        period = np.arange(1 << mask.bit_length())
+        return self.weighted([(x, self.constant((period & mask == where).astype(float)))])
+
     def _digits(self, mask: int) -> list[tuple[int, int]]:
         """Hoisted sums of 4 or 8 rotations cost two thirds as much, bit for bit, as sums of 2."""
         digits = []

@@ -92,13 +92,9 @@ def broadcast(build: Builder, layout: Diagonals, rows: Packed, tile: Tile) -> Ci
     if list(moved) != [0]:
         cipher = scatter(build, cipher, moved, _first_lane(build, lanes) if by_lane else True)
     if by_lane:
-        alone = cipher if rows.sparse or len(moved) > 1 else _lane(build, cipher, lanes, 0)
+        alone = cipher if rows.sparse or len(moved) > 1 else build.picked(cipher, lanes, 0)
         cipher = build.spread(alone, lanes, step=layout.lane_step)
     return build.stepped(cipher, -layout.giant_step, tile.columns[0].giant)
-
-
-def _lane(build: Builder, x: Cipher, lanes: int, lane: int) -> Cipher:
-    return build.weighted([(x, build.constant((np.arange(lanes + 1) == lane).astype(float)))])
 
 
 def weighted_values(build: Builder, layout: Diagonals, p: Packed, v: Packed, out: Grid) -> Packed:
@@ -107,7 +103,7 @@ def weighted_values(build: Builder, layout: Diagonals, p: Packed, v: Packed, out
     for tile, cipher in p.tiles.items():
         for lane, column in enumerate(tile.columns):
             alone = (
-                build.spread(_lane(build, cipher, lanes, lane), lanes, lane) if lanes else cipher
+                build.spread(build.picked(cipher, lanes, lane), lanes, lane) if lanes else cipher
             )
             columns[Tile(tile.offsets)].append((column, alone))
     tiles, moved = {}, _row_moves(build, layout)

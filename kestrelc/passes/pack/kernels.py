@@ -169,7 +169,8 @@ class Kernels:
                 grid = (layout.keys if is_key else layout.queries).on(node.info.axes)
                 grid = grid.with_features(over, build.sizes, paired, lanes)
                 tokens = layout.key_line if is_key else layout.row_line
-                layouts.append(Line.of(replace(grid, conjugated=paired and is_key), tokens))
+                grid = replace(grid, conjugated=paired and is_key)
+                layouts.append(Line.of(grid, tokens, layout.score_copies))
             free = exclusive and factor.is_number and factor.number and not layout.lane_bits
             offered = factor.scaled(0.5**paired) if free else ONE
             operands, left = self._operands(node, layouts, offered)
@@ -229,9 +230,8 @@ class Kernels:
             raise UnsupportedError
         assert isinstance(out, Grid)
         lanes = out.bits[: layout.lane_bits]
-        values = Line.of(
-            Grid(lanes + layout.keys.bits[layout.lane_bits :], out.imag), layout.key_line
-        )
+        grid = Grid(lanes + layout.keys.bits[layout.lane_bits :], out.imag)
+        values = Line.of(grid, layout.key_line, layout.value_copies)
         operands, left = self._operands(node, [layout if w else values for w in weights], factor)
         p, v = operands[:: 1 if weights[0] else -1]
         p, v = self._summable([p, v], over)

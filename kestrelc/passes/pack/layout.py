@@ -128,18 +128,27 @@ class Grid:
 
 @dataclass(frozen=True)
 class Line(Grid):
-    """A grid with its tokens where a product needs them, which only the client can do for free."""
+    """An operand as a product needs it. Only the client can lay one out so for free."""
 
     tokens: Walk = field(kw_only=True)
+    # How many of the bits that it repeats along are filled in by the server.
+    copy_bits: int = 0
 
     @staticmethod
-    def of(grid: Grid, tokens: Walk) -> Grid:
-        same = grid.walk(tokens.axis, 0) == tokens
-        return grid if same else Line(grid.bits, grid.imag, grid.conjugated, tokens=tokens)
+    def of(grid: Grid, tokens: Walk, copy_bits: int) -> Grid:
+        if grid.walk(tokens.axis, 0) == tokens and not copy_bits:
+            return grid
+        return Line(grid.bits, grid.imag, grid.conjugated, copy_bits, tokens=tokens)
 
     @property
     def plain(self) -> Grid:
         return Grid(self.bits, self.imag, self.conjugated)
+
+    def compact(self, axes: Axes, sizes: Sizes) -> Grid:
+        """The grid that the server makes it from, which holds other tiles in place of copies."""
+        plain = self.plain.on(axes)
+        empty = [i for i, bit in enumerate(plain.bits) if bit is None]
+        return plain.filled(by_size(axes, sizes), sizes, empty[::-1][: self.copy_bits])
 
     def walk(self, axis: str, offset: int, turn: int = 0) -> Walk:
         if axis == self.tokens.axis:
@@ -175,6 +184,9 @@ class Diagonals:
     skewed: bool
     # The (first query, first key, diagonal) that are not wholly masked, or None for all.
     live: frozenset[tuple[int, int, int]] | None = field(default=None, repr=False)
+    # The `copy_bits` of queries and keys, and of values.
+    score_copies: int = 0
+    value_copies: int = 0
 
     @property
     def row(self) -> str:

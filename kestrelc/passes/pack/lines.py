@@ -1,4 +1,4 @@
-"""Moves tokens between a grid, where they repeat in order, and their places on a line."""
+"""Moves tokens between a grid, where they lie in order, and their places on a line."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from kestrelc.ir.placement import NOWHERE, Walk
 from kestrelc.ir.slot_graph import Cipher
 from kestrelc.ir.tensor import Array
 from kestrelc.passes.pack.builder import Builder
-from kestrelc.passes.pack.layout import Grid, Line, Packed
+from kestrelc.passes.pack.layout import Grid, Line, Packed, Tile
 
 # For each rotation of the grid, the slots of the line that it brings the right token to.
 Moves = dict[int, Array]
@@ -44,9 +44,20 @@ def gather(build: Builder, x: Cipher, by: Moves, kept: Array | bool = True) -> C
 
 
 def along(build: Builder, x: Packed, line: Line) -> Packed:
-    """x must be in the line's plain grid."""
-    by = moves(line.plain, line.tokens, build.slots)
-    tiles = {tile: scatter(build, cipher, by) for tile, cipher in x.tiles.items()}
-    for tile, cipher in tiles.items():
-        cipher.info.mark = x.tiles[tile].info.mark
+    """From the line's compact grid."""
+    by, tiles = moves(line.plain, line.tokens, build.slots), {}
+    for tile in line.tiles(x.axes, build.sizes):
+        source = x.tiles[Tile(tuple((a, at & ~x.grid.held(a)) for a, at in tile.offsets))]
+        tiles[tile] = scatter(build, _copied(build, source, x.grid, line, tile), by)
+        tiles[tile].info.mark = source.info.mark
     return replace(x, layout=line.on(x.axes), tiles=tiles)
+
+
+def _copied(build: Builder, x: Cipher, compact: Grid, line: Line, tile: Tile) -> Cipher:
+    """The part of x that is `tile`, repeated over the other parts."""
+    offsets, shared, own = dict(tile.offsets), 0, 0
+    for i, (bit, kept) in enumerate(zip(compact.bits, line.on(list(offsets)).bits, strict=True)):
+        if bit and not kept:
+            shared |= 1 << i
+            own |= (offsets[bit[0]] >> bit[1] & 1) << i
+    return build.spread(build.picked(x, shared, own), shared, own) if shared else x

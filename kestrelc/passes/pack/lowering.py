@@ -39,8 +39,9 @@ class Lowering:
         """`layout` may place axes that `node` lacks. A sum over one of those will follow it."""
         axes = union(node.info.axes, factor.axes)
         layout = layout.for_reader(axes)
-        if isinstance(layout, Line) and not self.structure.uploaded(node):
-            return along(self.build, self.get(node, layout.plain, factor), layout)
+        if isinstance(layout, Line) and (layout.copy_bits or not self.structure.uploaded(node)):
+            compact = layout.compact(axes, self.build.sizes)
+            return along(self.build, self.get(node, compact, factor), layout)
         if not self.structure.transparent(node):
             return self._term((node, factor, True), layout, junk_ok)
         for packed, number in self.made.get(node, ()):

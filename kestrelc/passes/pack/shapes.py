@@ -32,6 +32,9 @@ class Shape:
     moves_keys: int = 0
     # If not zero, the scores lie in bands of at least this many diagonals.
     band: int = 0
+    # Bits of copies that the server makes, to shorten the request: of q and k, and of v.
+    score_copies: int = 0
+    value_copies: int = 0
 
 
 def head_bits(block: Block, count: int, sizes: Mapping[str, int]) -> list[Bit]:
@@ -80,6 +83,8 @@ def block_layout(block: Block, shape: Shape, sizes: Mapping[str, int], slot_bits
         babies=math.ceil((shape.band or 1 << n) / (1 << shape.giant_bits)),
         skewed=bool(shape.skewed),
         live=None if shape.band else _live_tiles(block, shape),
+        score_copies=shape.score_copies,
+        value_copies=shape.value_copies,
     )
     if not shape.band:
         return layout
@@ -135,4 +140,7 @@ def describe(block: Block, shape: Shape, layout: Layout) -> str:
     steps = f"{giants} giant x {babies} baby steps"
     steps += ", with giant steps across the lanes" * shape.skewed
     paired = ["q and k"] * shape.pair_scores + ["v"] * shape.pair_values
-    return "; ".join([" x ".join(parts), steps, *(f"two reals a slot in {x}" for x in paired)])
+    copied = {"q and k": shape.score_copies, "v": shape.value_copies}
+    notes = [f"two reals a slot in {x}" for x in paired]
+    notes += [f"up to {1 << bits} copies of {x} made here" for x, bits in copied.items() if bits]
+    return "; ".join([" x ".join(parts), steps, *notes])
