@@ -80,8 +80,6 @@ class Builder:
         self.copy_bits = copy_bits
         self.tensors, self.sizes, self.slots, self.thrifty = tensors, tensors.sizes, slots, thrifty
         self.graph = SlotGraph(slots, tensors.sizes)
-        # How many rotations of one ciphertext share a hoisting. Each needs a key of its own.
-        self._reach = 1 if thrifty else 8
         self.real_parts: set[Cipher] = set()
         # The masked diagonals that each merged ciphertext of scores is the sum of.
         self.merges: dict[Cipher, list[tuple[Cipher, Clear]]] = {}
@@ -159,18 +157,11 @@ class Builder:
         return self.graph.apply("rotate", x, step=step) if step else x
 
     def stepped(self, x: Cipher, unit: int, count: int) -> Cipher:
-        """x rotated `count` times by `unit`."""
-        for done in range(0, count, self._reach):
-            x = self.rotate(x, min(self._reach, count - done) * unit)
+        """x rotated `count` times by `unit`. Rotations of one ciphertext share their hoisting."""
+        reach = 1 if self.thrifty else 8
+        for done in range(0, count, reach):
+            x = self.rotate(x, min(reach, count - done) * unit)
         return x
-
-    def rotations(self, x: Cipher, steps: Sequence[int]) -> list[Cipher]:
-        """x rotated by each of `steps`, which need few keys if they are evenly spaced."""
-        made = [(0, x)]
-        for step in filter(None, steps):
-            base, source = made[(len(made) - 1) // self._reach * self._reach]
-            made.append((step, self.rotate(source, step - base)))
-        return [*map(dict(made).__getitem__, steps)]
 
     def settled(self, x: Cipher) -> Cipher:
         """Rescale once, before many rotations that are each multiplied."""

@@ -19,9 +19,10 @@ def _fold(costs: Costs, bits: Array) -> Array:
     return np.asarray(bits // 2 * costs.sum_rotations(4) + bits % 2 * costs.key_switch)
 
 
-def _move(costs: Costs, rotation: float, moves: Array) -> Array:
+def _move(costs: Costs, moves: Array) -> Array:
     """Between a grid and a line."""
-    return np.where(moves > 1, (moves - 1) * rotation + moves * costs.mul_plain + costs.rescale, 0)
+    rotations = (np.sqrt(moves) - 1) * (costs.hoisted + costs.key_switch) + costs.hoist
+    return np.where(moves > 1, rotations + moves * costs.mul_plain + costs.rescale, 0)
 
 
 class _Tokens(NamedTuple):
@@ -101,7 +102,7 @@ class Estimate:
 
         def row_sum(costs: Costs) -> Array:
             folds = _fold(costs, s.block_bits) + 2 * self.inside * _fold(costs, s.lane_bits)
-            moving = _move(costs, costs.key_switch, self.row_moves)
+            moving = _move(costs, self.row_moves)
             return np.asarray((self.giants - 1) * costs.key_switch + folds + moving)
 
         rows = row_sum(row) + 1.5 * (
@@ -114,7 +115,7 @@ class Estimate:
         low, parts = self.low, self.value_parts
         column = self.inside * (_fold(low, self.s.lane_bits) + low.rescale)
         output = 2 * self.giants * low.key_switch + _fold(low, self.s.block_bits) + low.rescale
-        output += _move(low, low.key_switch, self.row_moves)
+        output += _move(low, self.row_moves)
         rotations = self.key_tiles * (self.babies - 1) * low.hoisted * 1.15
         return np.asarray(
             self.columns * (column + parts * (low.mul + low.add))
@@ -169,7 +170,7 @@ class Estimate:
         made = np.ceil(count / 2**copied) if x.free else count
         seconds = count * (copied > 0) * (costs.mul_plain + _fold(costs, copied) + costs.rescale)
         moving = (copied > 0) | (not x.uploaded)
-        seconds += moving * count * _move(costs, costs.hoisted * 1.2, tokens.moves)
+        seconds += moving * count * _move(costs, tokens.moves)
         if x.fan_in:
             # Padded heads leave the room that spares a projection half its diagonals.
             diagonals = np.where(self.head_fill > 0.75, 2, 1) * x.fan_in / 2.0**tokens.outermost

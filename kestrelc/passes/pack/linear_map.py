@@ -1,8 +1,8 @@
 """Any cleartext linear map from one grid to another: projections, `take`, and changes of layout.
 
 Each output slot needs some source slots. Those at one distance share a rotation and a diagonal of
-weights, and the distances are split into baby and giant steps. Slot bits that mean the same on both
-sides, and that no weight depends on, take no part, so a diagonal is stored once for all tokens.
+weights. Slot bits that mean the same on both sides, and that no weight depends on, take no part, so
+a diagonal is stored once for all tokens.
 
 Only the outermost bits rotate cyclically, so n inner slots lie at 2n - 1 distances from n outputs.
 If the source repeats just above them, each output reads the n slots ahead of it instead. Only those
@@ -10,7 +10,6 @@ in the last copy cannot, and that costs nothing where it is padding.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -20,6 +19,7 @@ import numpy as np
 from kestrelc.ir.placement import move_bits
 from kestrelc.ir.slot_graph import Cipher, Clear, Pending
 from kestrelc.ir.tensor import Array, Axes, Tensor, union, without
+from kestrelc.passes.pack.baby_giant import BabyGiant
 from kestrelc.passes.pack.builder import Builder
 from kestrelc.passes.pack.layout import Grid, Packed, Sizes, Tile, UnsupportedError
 
@@ -44,7 +44,7 @@ def linear_map(build: Builder, source: Packed, target: Grid, axes: Axes, what: M
     starts = source.grid.tiles(without(source.axes, passive), build.sizes)
     routes = {
         tile: [
-            (source.tiles[tile.on(source.axes, **dict(start.offsets))], route)
+            (build.settled(source.tiles[tile.on(source.axes, **dict(start.offsets))]), route)
             for start in starts
             if (route := frame.route(tile.on(without(axes, passive)), start)).steps
         ]
@@ -54,13 +54,8 @@ def linear_map(build: Builder, source: Packed, target: Grid, axes: Axes, what: M
     if sum(len(route.steps) for route in distinct) * len(frame.here) > MAX_STORED:
         raise UnsupportedError
     steps = {step for route in distinct for step in route.steps}
-    unit = math.gcd(*steps) or 1
-    babies = _baby_steps(build, steps, unit, len(source.tiles) / len(routes))
+    sums = BabyGiant(build, steps, math.gcd(*steps) or 1, len(source.tiles) / len(routes))
     peak = abs(what.number) * math.prod(float(np.abs(w.array).max()) for w in what.weights)
-
-    @cache
-    def turned(cipher: Cipher, baby: int) -> Cipher:
-        return build.stepped(build.settled(cipher), unit, baby)
 
     @cache
     def diagonal(route: _Route, step: int, giant: int) -> Clear:
@@ -68,14 +63,12 @@ def linear_map(build: Builder, source: Packed, target: Grid, axes: Axes, what: M
         return Clear(vector=vector, peak=peak * (1 if vector.real else math.sqrt(2)))
 
     def total(found: list[tuple[Cipher, _Route]]) -> Cipher:
-        by_giant: dict[int, list[tuple[Cipher, Clear]]] = defaultdict(list)
-        for cipher, route in found:
-            for step in route.steps:
-                baby = step // unit % babies
-                giant = step - baby * unit
-                by_giant[giant].append((turned(cipher, baby), diagonal(route, step, giant)))
-        sums = {giant: build.weighted(terms) for giant, terms in by_giant.items()}
-        return build.fold(build.horner(sums), frame.folded)
+        terms = (
+            (cipher, step, partial(diagonal, route, step))
+            for cipher, route in found
+            for step in route.steps
+        )
+        return build.fold(sums.total(terms), frame.folded)
 
     tiles = {tile: total(found) for tile, found in routes.items()}
     return Packed(target, axes, tiles, source.dirty & set(passive))
@@ -91,15 +84,6 @@ def padding_bits(target: Grid, span: int, sizes: Sizes, most: int) -> int:
     used = np.flatnonzero(np.all([at[axis] < sizes[axis] for axis in axes], 0))[-1] + 1
     padding = int((1 << span) - used)
     return min(most, span + 1 - padding.bit_length()) if padding else 0
-
-
-def _baby_steps(build: Builder, steps: set[int], unit: int, sources_per_target: float) -> int:
-    def rotations(babies: int) -> float:
-        small = max(step // unit % babies for step in steps)
-        large = len({step // unit // babies for step in steps})
-        return small * sources_per_target * (1 if build.thrifty else 0.65) + large
-
-    return min((1 << i for i in range(8)), key=rotations)
 
 
 def _slots_within(mask: int) -> Array:

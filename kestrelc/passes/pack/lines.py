@@ -1,13 +1,17 @@
 """Moves tokens between a grid, where they lie in order, and their places on a line."""
 
+import statistics
 from dataclasses import replace
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
 from kestrelc.ir.placement import NOWHERE, Walk
-from kestrelc.ir.slot_graph import Cipher
+from kestrelc.ir.slot_graph import Cipher, Clear
 from kestrelc.ir.tensor import Array
-from kestrelc.passes.pack.builder import Builder
+from kestrelc.passes.pack.baby_giant import BabyGiant
+from kestrelc.passes.pack.builder import Builder, know
 from kestrelc.passes.pack.layout import Grid, Line, Packed, Tile
 
 # For each rotation of the grid, the slots of the line that it brings the right token to.
@@ -23,24 +27,26 @@ def moves(grid: Grid, line: Walk, slots: int) -> Moves:
     return {step * stride: used & (steps == step) for step in np.unique(steps[used]).tolist()}
 
 
-def scatter(build: Builder, x: Cipher, by: Moves, kept: Array | bool = True) -> Cipher:
+def _moved(build: Builder, x: Cipher, by: Moves, kept: Array | bool = True) -> Cipher:
     """Several moves cost a level, which also zeroes the slots that are not `kept`."""
-    turned = build.rotations(build.settled(x), list(by))
     if len(by) == 1:
-        return turned[0]
-    masks = (build.constant((mask & kept).astype(float)) for mask in by.values())
-    result = build.weighted(list(zip(turned, masks, strict=True)))
-    # The masks are disjoint.
-    result.info.bound = result.info.proved = x.info.bound
-    return result
+        return build.rotate(x, *by)
+
+    def multiplier(step: int, giant: int) -> Clear:
+        return build.constant(np.roll(by[step] & kept, giant).astype(float))
+
+    sums = BabyGiant(build, by, statistics.mode(b - a for a, b in pairwise(sorted(by))))
+    return sums.total((x, step, partial(multiplier, step)) for step in by)
 
 
 def gather(build: Builder, x: Cipher, by: Moves, kept: Array | bool = True) -> Cipher:
-    """The reverse, which adds up the copies of a token. x is zero where the line is empty."""
-    if len(by) == 1:
-        return build.rotate(x, -next(iter(by)))
-    masks = {-step: build.constant((mask & kept).astype(float)) for step, mask in by.items()}
-    return build.horner({step: build.weighted([(x, mask)]) for step, mask in masks.items()})
+    """From the line, which is zero where it is empty, to the grid. Each token's copies add up."""
+    return _moved(build, x, {-step: np.roll(mask, step) for step, mask in by.items()}, kept)
+
+
+def scatter(build: Builder, x: Cipher, by: Moves, kept: Array | bool = True) -> Cipher:
+    """From the grid to the line. No slot takes two moves, so nothing grows."""
+    return know(_moved(build, build.settled(x), by, kept), x.info.bound)
 
 
 def along(build: Builder, x: Packed, line: Line) -> Packed:

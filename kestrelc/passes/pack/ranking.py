@@ -12,8 +12,8 @@ from kestrelc.passes.pack.estimate import Estimate
 from kestrelc.passes.pack.layout import width
 from kestrelc.passes.pack.shapes import Shape
 
-# Each block of bands costs a rotation of every output, so more than this never pay.
-MAX_BAND_BLOCK_BITS = 5
+# Each block of bands costs a mask on every output, so more than this never pay.
+MAX_BAND_BLOCK_BITS = 6
 # Bits of copies of q and k, and of v, which is copied at a low level and so more readily.
 SERVER_COPIES = [(bits, bits + more) for bits in range(4) for more in range(3)]
 
