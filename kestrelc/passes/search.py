@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 from kestrelc.ir.chain import SECURE_BITS, SPECIAL_BITS, least_scale_bits
 from kestrelc.ir.slot_graph import SlotGraph
 from kestrelc.ir.tensor_graph import TensorGraph, Value
+from kestrelc.ir.usage import key_switches
 from kestrelc.passes.choose_parameters import NoParametersError
 from kestrelc.passes.options import Options
 from kestrelc.passes.pack import MAX_COPY_BITS, pack
@@ -34,6 +35,8 @@ SHALLOW = 30
 MAX_TILES = 128
 # Past this many operands, a packing takes long enough that only the likeliest are tried.
 LARGE = 20_000
+# Half the key switches outweighs 9% of predicted time, which is within the cost model's error.
+FEWER_SWITCHES = 1 / 8
 
 
 class Variant:
@@ -66,13 +69,14 @@ class Variant:
         return self.options.max_upload or usual
 
     def _shapes(self, ring_dim: int, slots: int) -> list[tuple[Shape, ...]]:
-        """One shape for each block: all the best, then all the second best, and so on."""
+        """One shape for each block: all the best, then all the second best, and last the grids."""
         p = outline(ring_dim, slots, min(self.least_levels + 2, 40), 40, self.options)
         ranked = [
             ranked_shapes(x, self.graph.sizes, p, self.max_upload(slots)) for x in self.blocks
         ]
-        ranks = range(max(map(len, ranked), default=1))
-        return [tuple(shapes[min(rank, len(shapes) - 1)] for shapes in ranked) for rank in ranks]
+        ranks = range(max(map(len, ranked), default=1) - 1)
+        likely = [tuple(shapes[min(rank, len(shapes) - 2)] for shapes in ranked) for rank in ranks]
+        return [*likely, tuple(shapes[-1] for shapes in ranked)]
 
     def _packed(self, slots: int, shapes: tuple[Shape, ...], thrifty: bool) -> SlotGraph | None:
         plans = list(zip(self.blocks, shapes, strict=True))
@@ -87,22 +91,30 @@ class Variant:
                 break
         return packed
 
-    def packings(self, ring_dim: int, slots: int, thrifty: bool) -> Iterator[SlotGraph]:
-        found = (self.packed(slots, shapes, thrifty) for shapes in self.shapes(ring_dim, slots))
+    def packings(
+        self, ring_dim: int, slots: int, thrifty: bool, last_resort: bool = True
+    ) -> Iterator[SlotGraph]:
+        listed = self.shapes(ring_dim, slots)
+        listed = list(dict.fromkeys(listed if last_resort else listed[:-1] or listed))
+        found = (self.packed(slots, shapes, thrifty) for shapes in listed)
         return (packed for packed in found if packed is not None)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     variant: Variant
     schedule: Schedule
     thrifty: bool
 
-    @property
+    @cached_property
     def score(self) -> float:
-        packed = self.schedule.packed
+        packed, switches = self.schedule.packed, sum(map(key_switches, self.schedule.scheduled))
         penalty = upload_penalty(len(packed.find("upload")), self.variant.max_upload(packed.slots))
-        return self.schedule.seconds * float(penalty)
+        return self.schedule.seconds * float(penalty * (1 + switches) ** FEWER_SWITCHES)
+
+    @property
+    def ring(self) -> int:
+        return self.schedule.parameters.ring_dim
 
     @property
     def large(self) -> bool:
@@ -154,8 +166,11 @@ class Search:
             found += self._on_smallest_rings(variant)
             if found and found[0].large:
                 return found
-        for leader in sorted(found, key=lambda x: x.score)[:2]:
-            found += self._on_ring(leader.variant, leader.schedule.parameters.ring_dim, True)
+        ranked = sorted(found, key=lambda x: x.score)
+        # The runner-up may differ in its approximations alone, so the next ring has a turn too.
+        others = [x for x in ranked if x.ring != ranked[0].ring and x.score < 1.4 * ranked[0].score]
+        for leader in dict.fromkeys([*ranked[:2], *others[:1]]):
+            found += self._on_ring(leader.variant, leader.ring, True)
         return found
 
     def _on_smallest_rings(self, variant: Variant) -> list[Candidate]:
@@ -177,7 +192,7 @@ class Search:
         found: list[Candidate] = []
         for thrifty in (False, True):
             before = len(self.failures)
-            for packed in variant.packings(ring, ring // 2, thrifty):
+            for packed in variant.packings(ring, ring // 2, thrifty, last_resort=not thorough):
                 for eager in (False, True)[: 1 + (thorough and len(packed) < 2000)]:
                     plan = partial(
                         without_bootstraps, packed, ring, eager, variant.budget, self.options

@@ -123,13 +123,13 @@ class Estimate:
         )
 
     def _deeper(self) -> Array:
-        """Each mask costs a level, which slows all that comes before it."""
+        """Each mask costs a level: a prime in all that comes before it, and in time a digit."""
         block, s = self.block, self.s
         by_lane = (s.skewed == 1) | ((self.giants == 1) & (self.lanes <= 8))
         masks = 1 + block.rounds * (1 + s.skewed) + np.where(block.shifted, ~by_lane, 1)
         moving = 2 + 2 * block.rounds + block.shifted
         levels = np.where(self.row_moves > 1, moving, self.inside * masks)
-        return np.asarray(1 + levels / self.p.levels)
+        return np.asarray((1 + levels / self.p.levels) ** 1.4)
 
     def operands(self, score_copies: int, value_copies: int) -> tuple[Array, Array]:
         """Seconds to lay them out, and uploads."""
@@ -181,4 +181,5 @@ class Estimate:
             seconds += made * costs.key_switch
         if not x.from_client:
             seconds += ~tokens.alike * count * 2**self.s.row_bits * self.top.key_switch
-        return seconds, made * x.free
+        # Only a product or a sum reads two reals from one slot.
+        return seconds, made * x.free * (1 if x.uploaded else 1 + paired)

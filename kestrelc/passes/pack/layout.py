@@ -148,7 +148,8 @@ class Line(Grid):
         """The grid that the server makes it from, which holds other tiles in place of copies."""
         plain = self.plain.on(axes)
         empty = [i for i, bit in enumerate(plain.bits) if bit is None]
-        return plain.filled(by_size(axes, sizes), sizes, empty[::-1][: self.copy_bits])
+        unpadded_first = sorted(axes, key=lambda axis: sizes[axis].bit_count())
+        return plain.filled(unpadded_first, sizes, empty[::-1][: self.copy_bits])
 
     def walk(self, axis: str, offset: int, turn: int = 0) -> Walk:
         if axis == self.tokens.axis:

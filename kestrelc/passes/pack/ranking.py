@@ -14,6 +14,8 @@ from kestrelc.passes.pack.shapes import Shape
 
 # Each block of bands costs a mask on every output, so more than this never pay.
 MAX_BAND_BLOCK_BITS = 6
+# How many kinds of shape are listed, and how much worse than the best their estimates may be.
+KINDS, CLOSE = 4, 1.4
 # Bits of copies of q and k, and of v, which is copied at a low level and so more readily.
 SERVER_COPIES = [(bits, bits + more) for bits in range(4) for more in range(3)]
 
@@ -26,7 +28,7 @@ def upload_penalty(uploads: Any, limit: int) -> Any:
 def ranked_shapes(
     block: Block, sizes: Mapping[str, int], p: Parameters, max_upload: int
 ) -> list[Shape]:
-    """From the likely fastest."""
+    """From the likely fastest. The last is a grid, which can do everything, however slowly."""
     table = np.array([*_candidates(block, sizes, width(p.slots))])
     s: Any = Shape(*table.T)
     estimate = Estimate(block, sizes, p, s)
@@ -34,13 +36,14 @@ def ranked_shapes(
     for copies in SERVER_COPIES:
         seconds, uploads = estimate.operands(*copies)
         scores.append((core + seconds) * upload_penalty(uploads, max_upload))
-    choice = np.argmin(scores, 0)
-    order = np.argsort(np.min(scores, 0), kind="stable")
-    # A grid can do everything, so the best one is always on the list. So is each kind's best.
-    kinds = np.select([s.lanes_outside > 0, s.band > 0, choice > 0], [1, 2, 3])[order]
-    leaders = order[np.sort(np.unique(kinds, return_index=True)[1])]
-    best = dict.fromkeys([*order[:3], *leaders])
-    return [Shape(*table[row].tolist(), *SERVER_COPIES[choice[row]]) for row in best]
+    choice, score = np.argmin(scores, 0), np.min(scores, 0)
+    order = np.argsort(score, kind="stable")
+    # The estimate compares shapes of one kind better than it compares the kinds.
+    kinds = np.column_stack([s.lane_bits, s.lanes_outside, s.band > 0, s.row_bits])[order]
+    leaders = order[np.sort(np.unique(kinds, axis=0, return_index=True)[1])][:KINDS]
+    close = [row for row in [*leaders, *order[:2]] if score[row] <= CLOSE * score[order[0]]]
+    rows = [*dict.fromkeys(close), *order[s.lanes_outside[order] > 0][:1]]
+    return [Shape(*table[row].tolist(), *SERVER_COPIES[choice[row]]) for row in rows]
 
 
 def _candidates(block: Block, sizes: Mapping[str, int], total: int) -> Iterator[tuple[int, ...]]:
