@@ -16,8 +16,11 @@ from kestrelc.runtime.engines.protocol import Ciphertext, Engine, Plaintext
 
 PlainKey = tuple[float, int | None, int | None, int, int]
 # A key switch is split over the cores even if a few small operations run beside it.
-WEIGHTS = {"hoist": 4, "rotate_hoisted": 4, "add_rotations": 12, "bootstrap": 500}
-WEIGHTS |= dict.fromkeys(("relinearize", "rotate", "conjugate"), 8)
+WEIGHTS = {
+    **dict.fromkeys(("hoist", "rotate_hoisted"), 4),
+    **dict.fromkeys(("relinearize", "rotate", "conjugate"), 8),
+    **dict.fromkeys(("add_rotations", "bootstrap"), 12),
+}
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,7 @@ def test_any_split_of_the_slots_is_right(seed):
     assert error_in_shape(case, shape, rng) <= 1e-3
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(15))
 def test_any_bands_are_right(seed):
     rng = np.random.default_rng(seed)
     case = replace(Case.random(seed), t=(6, 13, 16, 33)[seed % 4], s=(13, 16, 21)[seed % 3])

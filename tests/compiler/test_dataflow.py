@@ -25,6 +25,18 @@ def test_an_operand_is_not_used_up_while_another_task_reads_it():
     assert (reader.value, box.value) == ("kept", [])
 
 
+@pytest.mark.parametrize(("weight", "expected"), [(8, 1), (1, 3)])
+def test_a_heavy_task_has_the_cores_beside_light_ones(weight, expected):
+    opened, told = threading.Event(), threading.local()
+    with Dataflow(2, lambda among: setattr(told, "among", among)) as flow:
+        gate = flow.issue(opened.wait)
+        first = flow.issue(lambda _: told.among, gate, weight=weight)
+        for _ in range(2):
+            flow.issue(str, gate)
+        opened.set()
+    assert first.value == expected
+
+
 def test_issuing_stays_within_the_window():
     finished, ahead = [], []
     with Dataflow(2, lambda among: None) as flow:

@@ -8,6 +8,10 @@ import pytest
 from attention_cases import Case, attention, build, runner
 
 import kestrelc
+from kestrelc.approx.inverse import Inverse
+from kestrelc.ir.evaluate_slots import evaluate_slots
+from kestrelc.passes.pack import pack
+from kestrelc.passes.pack.structure import Structure
 
 NARROW = Path(__file__).parents[2] / "examples" / "attn.kdsl"
 
@@ -20,7 +24,7 @@ def test_the_narrow_example_under_128_bit_encryption():
     exact = attention(q, np.tile(k, (2, 1, 1)), np.tile(v, (2, 1, 1)), np.tri(4, dtype=bool))
     plan = program.plan
     assert (plan["ring_dim"], plan["security_bits"], plan["bootstraps"]) == (1 << 14, 128, 0)
-    assert plan["levels"] <= 7
+    assert plan["levels"] <= 6
     assert plan["upload_ciphertexts"] <= 12
     error = np.abs(program.run({"q": q, "k": k, "v": v})["out"] - exact).max()
     assert error <= plan["predicted_error"] <= 1e-3
@@ -41,14 +45,62 @@ def test_the_original_recipe_degrees(tmp_path):
     assert loaded.measure().max_abs_error <= 1e-3
 
 
-def test_masks_skip_work():
+def test_masks_skip_work_with_no_more_uploads():
     def work(mask):
-        case = Case(t=128, s=128, kv=32, d=2, dv=2, mask=mask)
-        return case.compile(max_upload=24).executable.plan["predicted_seconds"]
+        compiled = Case(t=256, s=256, kv=4, d=8, dv=8, mask=mask).compile()
+        assert compiled.executable.plan["upload_ciphertexts"] <= 12
+        products = sum(len(node.args) for node in compiled.graphs["pack"].find("product"))
+        return np.array([products, compiled.executable.plan["predicted_seconds"]])
 
     window, causal, full = map(work, ("window", "causal", "none"))
-    assert window < 0.5 * full
-    assert causal < 0.9 * full
+    assert (window / full < [0.15, 0.25]).all()
+    assert (causal / full < [0.7, 0.95]).all()
+
+
+def test_bands_survive_their_files_under_real_encryption(tmp_path):
+    case = Case(t=40, s=40, kv=3, d=8, dv=8)
+    program = kestrelc.compile_source(case.source, insecure=True)
+    assert "bands" in program.plan["layouts"][0]
+    stored, client_file = program.save(tmp_path / "bands.kc")
+    keys = kestrelc.keygen(client_file, tmp_path / "keys")
+    client, server = (
+        kestrelc.Client(client_file, keys.secret),
+        kestrelc.Server(stored, keys.evaluation),
+    )
+    arrays = case.draw(np.random.default_rng(0))
+    found = client.decrypt(server.evaluate(client.encrypt(arrays)))["out"]
+    assert np.abs(found - case.exact(arrays)).max() <= program.plan["predicted_error"]
+
+
+def test_the_server_makes_the_copies_that_a_short_request_lacks():
+    case = Case(t=64, s=64, kv=1, d=16, dv=16, mask="none")
+    executable = case.compile(insecure=True, max_upload=3).executable
+    assert "copies of q and k" in executable.plan["layouts"][0]
+    arrays = case.draw(np.random.default_rng(0))
+    assert np.abs(runner(executable, None)(arrays)["out"] - case.exact(arrays)).max() <= 1e-3
+
+
+def test_a_projection_wraps_into_padding():
+    source = (
+        "axis t = 64, m = 96, n = 12\ninput x[t, m] in [-1, 1]\n"
+        "output y[t, n] = dot(x, sin(7 * m * m + n * m) / 10, m)\n"
+    )
+    x, m = np.random.default_rng(0).uniform(-1, 1, (64, 96)), np.arange(96)[:, None]
+    graph = build(source, insecure=True).graphs["fit_polynomials"].rewrite()
+    products = []
+    for copy_bits in (0, 2):
+        packed = pack(graph, Structure(graph), [], 1024, False, True, copy_bits)
+        found = evaluate_slots(packed, {"x": x})["y"]
+        assert np.allclose(found, x @ np.sin(7 * m * m + np.arange(12) * m) / 10)
+        products.append(sum(len(node.args) for node in packed.find("weighted")))
+    assert products[1] == 96 < 0.65 * products[0]
+
+
+@pytest.mark.parametrize("radius", [0.01, 0.27, 0.5])
+def test_the_factored_inverse_has_its_stated_error(radius):
+    fit = Inverse(radius, 3, factored=True)
+    d = np.linspace(fit.lo, fit.hi, 2001)
+    assert np.abs(d * fit.on_unit(d) - 1).max() == pytest.approx(fit.error, abs=1e-14)
 
 
 def test_one_program_serves_every_length():

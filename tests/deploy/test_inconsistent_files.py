@@ -10,7 +10,15 @@ from kestrelc.ir.spec import Step
 from kestrelc.runtime.client_file import client_file_bytes
 from kestrelc.runtime.store import executable_to_bytes
 
+
+def with_endless_run(spec):
+    (part, *_), upload = spec.uploads[0].placement, spec.uploads[0]
+    walks = tuple(replace(walk, runs=((0, 0, 1 << 50),)) for walk in part.walks)
+    return replace(spec, uploads=(replace(upload, placement=(replace(part, walks=walks),)),))
+
+
 CLIENT_FAULTS = {
+    "endless run": with_endless_run,
     "huge ring": lambda s: replace(s, parameters=replace(s.parameters, ring_dim=1 << 40)),
     "no slots": lambda s: replace(s, parameters=replace(s.parameters, slots=0)),
     "missing axes": lambda s: replace(s, sizes={}),

@@ -22,7 +22,7 @@ from kestrelc.passes.pack.layout import (
     Tile,
     UnsupportedError,
 )
-from kestrelc.passes.pack.linear_map import Map, linear_map, padding_bits
+from kestrelc.passes.pack.linear_map import Map, linear_map, wrapping_bits
 from kestrelc.passes.pack.planner import Anchors
 from kestrelc.passes.pack.structure import Structure, is_projection, is_upload, unrenamed
 
@@ -269,11 +269,9 @@ class Kernels:
             return found.real()
         # Summed positions in the spare outermost bits cost a few rotations, and not diagonals.
         used = target.slot_mask(node.info.axes).bit_length()
-        inner = list(range(used))
-        if is_upload(unrenamed(x)):
-            outputs = target.slot_mask(without(node.info.axes, x.info.axes))
-            span = (outputs + 1 & ~outputs).bit_length() - 1
-            del inner[span - padding_bits(target, span, sizes, self.build.copy_bits) : span]
+        most = self.build.copy_bits * is_upload(unrenamed(x))
+        repeats = wrapping_bits(target, without(node.info.axes, x.info.axes), sizes, most)
+        inner = [bit for bit in range(used) if bit not in repeats]
         return shared.filled(node["over"], sizes, [*range(used, len(shared.bits)), *inner])
 
 

@@ -74,16 +74,17 @@ def linear_map(build: Builder, source: Packed, target: Grid, axes: Axes, what: M
     return Packed(target, axes, tiles, source.dirty & set(passive))
 
 
-def padding_bits(target: Grid, span: int, sizes: Sizes, most: int) -> int:
-    """Of the target's lowest `span` bits, how many a source should repeat along, up to `most`.
+def wrapping_bits(target: Grid, outputs: Axes, sizes: Sizes, most: int) -> range:
+    """The slot bits that a source should repeat along, up to `most` of them.
 
-    Enough that its last copy meets only padding, or none if there is none.
+    They are enough that its last copy meets only padding, or none if the outputs have none.
     """
-    axes = union([bit[0] for bit in target.bits[:span] if bit])
-    at = _positions(target, dict.fromkeys(axes, 0), np.arange(1 << span))
-    used = np.flatnonzero(np.all([at[axis] < sizes[axis] for axis in axes], 0))[-1] + 1
-    padding = int((1 << span) - used)
-    return min(most, span + 1 - padding.bit_length()) if padding else 0
+    mask = target.slot_mask(outputs)
+    span = _run_from(mask & -mask, mask)
+    at = _positions(target, dict.fromkeys(outputs, 0), _slots_within(span))
+    used = np.all([at[axis] < sizes[axis] for axis in outputs], 0) if span else [True]
+    padding, top = int(np.argmax(used[::-1])), span.bit_length()
+    return range(top - min(most, span.bit_count() + 1 - padding.bit_length()) * (padding > 0), top)
 
 
 def _slots_within(mask: int) -> Array:
@@ -124,8 +125,8 @@ class _Frame:
         self.summed, self.leaving = summed & ~self.folded, leaving & ~self.folded
         self.mask = leaving | target.slot_mask(self.axes)
         self.here = _slots_within(self.mask)
-        window = _run_from(1, self.summed)
-        copies = _run_from(window + 1, self.mask & ~leaving) if window else 0
+        window = _run_from(self.summed & -self.summed, self.summed)
+        copies = _run_from(1 << window.bit_length(), self.mask & ~leaving)
         # How far past the start of its own copy each output begins to read.
         self.slide = np.where(self.here & copies == copies, 0, self.here & window)
         self.route = cache(partial(_Route, self))
