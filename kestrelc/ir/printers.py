@@ -114,7 +114,8 @@ def _plain(value: Any) -> Any:
             "squarings": value.squarings,
         }
     if isinstance(value, Inverse):
-        return {"on": [value.lo, value.hi], "steps": value.steps}
+        size = {"degree": value.degree} if value.factored else {"steps": value.steps}
+        return {"on": [value.lo, value.hi], **size}
     if isinstance(value, Clear):
         return f"{value.number:.5g}{'*vector' * bool(value.vector)}{'*public' * bool(value.public)}"
     if isinstance(value, Source):

@@ -117,7 +117,10 @@ def _entry(
 ) -> dict[str, Any]:
     ends = np.log(np.abs([observed, fitted])) if log else np.array([observed, fitted])
     seen, covered = np.abs(np.diff(ends)).ravel().tolist()
-    extra = {"steps": fit.steps} if isinstance(fit, Inverse) else {"scale": 2**fit.squarings}
+    if isinstance(fit, Inverse):
+        extra = {} if fit.factored else {"steps": fit.steps}
+    else:
+        extra = {"scale": 2**fit.squarings}
     return {
         "function": fit.source,
         "of": of,

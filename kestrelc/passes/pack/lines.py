@@ -54,8 +54,10 @@ def along(build: Builder, x: Packed, line: Line) -> Packed:
     by, tiles = moves(line.plain, line.tokens, build.slots), {}
     for tile in line.tiles(x.axes, build.sizes):
         source = x.tiles[Tile(tuple((a, at & ~x.grid.held(a)) for a, at in tile.offsets))]
-        tiles[tile] = scatter(build, _copied(build, source, x.grid, line, tile), by)
-        tiles[tile].info.mark = source.info.mark
+        made = tiles[tile] = scatter(build, _copied(build, source, x.grid, line, tile), by)
+        # The noise of moving it adds to what it had, so it needs an owner of its own.
+        if (mark := source.info.mark) and not made.info.mark:
+            made.info.mark = replace(mark, owner=(mark.owner, "moved"))
     return replace(x, layout=line.on(x.axes), tiles=tiles)
 
 
