@@ -12,6 +12,8 @@ from kestrelc.errors import KestrelError
 
 MAGIC = b"KESTRELC"
 VERSION = 2
+# Keys and ciphertexts have not changed since, so servers that were built then can still read them.
+_MESSAGE_VERSION = 1
 ENGINE_CODES = ("", "openfhe", "seal")
 
 _FIELDS = struct.Struct("<8sIIII64s32sQII")
@@ -81,7 +83,7 @@ def write_container(stream: IO[bytes], label: Label, blobs: Iterable[Blob]) -> N
         count += 1
     fields = _FIELDS.pack(
         MAGIC,
-        VERSION,
+        VERSION if label.kind is Kind.PROGRAM else _MESSAGE_VERSION,
         label.kind,
         ENGINE_CODES.index(label.engine),
         label.security_bits,

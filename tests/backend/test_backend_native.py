@@ -127,7 +127,7 @@ def flipped(data, position):
 
 
 def newer(data):
-    fields = data[:8] + b"\3" + data[9 : HEADER_BYTES - 4]
+    fields = flipped(data, 8)[: HEADER_BYTES - 4]
     return fields + zlib.crc32(fields).to_bytes(4, "little") + data[HEADER_BYTES:]
 
 

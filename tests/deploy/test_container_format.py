@@ -27,7 +27,7 @@ def read(data, kind=Kind.REQUEST):
     return container.label, [blob.read() for blob in container.blobs()]
 
 
-def as_documented(body, count, version=2, kind=4):
+def as_documented(body, count, version=1, kind=4):
     fields = b"KESTRELC" + struct.pack("<IIII", version, kind, 1, 128) + b"ab" * 32 + b"cd" * 16
     fields += struct.pack("<QII", len(body), count, zlib.crc32(body))
     return fields + struct.pack("<I", zlib.crc32(fields)) + body

@@ -29,3 +29,11 @@ def test_stored_files_open(version, engine):
     ):
         assert np.abs(outputs["y"] - EXPECTED).max() <= TOLERANCE
     assert program.check([INPUTS]).error_by_source["exp"] > 0
+
+
+@pytest.mark.parametrize("version", range(2, VERSION + 1))
+def test_stored_bands_open(version):
+    program = kestrelc.load(SAMPLES / f"v{version}" / "masked.kc")
+    assert "bands" in program.plan["layouts"][0]
+    assert program.plan["approximations"][1]["degree"] == 6
+    assert program.measure().max_abs_error <= 1e-3

@@ -1,6 +1,7 @@
 """Each wrong file gets an error that names it and its cause, and no output."""
 
 import io
+import re
 from pathlib import Path
 
 import pytest
@@ -49,7 +50,7 @@ def flip(path):
 
 
 def advance_version(path):
-    content = path.read_bytes().replace(b"KESTRELC\2", b"KESTRELC\3", 1)
+    content = re.sub(b"^KESTRELC.", b"KESTRELC\3", path.read_bytes())
     path.write_bytes(content.replace(b'"version": 2', b'"version": 3', 1))
 
 

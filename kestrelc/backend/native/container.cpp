@@ -18,7 +18,7 @@ using std::to_string;
 namespace {
 
 const string MAGIC = "KESTRELC";
-constexpr uint32_t VERSION = 2;
+constexpr uint32_t VERSION = 1;
 constexpr uint64_t FIELD_BYTES = 136, HEADER_BYTES = 140, LENGTH_BYTES = 8, CHUNK_BYTES = 1 << 20;
 
 string noun(Kind kind) {
