@@ -96,7 +96,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("cases", nargs="*", default=CASES)
     parser.add_argument("--plans", action="store_true", help="compile, and run nothing")
-    parser.add_argument("--rounds", type=int, help="by default, from 2 to 7 by the case's length")
+    parser.add_argument("--rounds", type=int, help="by default, from 1 to 3 by the case's length")
     args, table = parser.parse_args(), Table()
     for case in args.cases:
         with tempfile.TemporaryDirectory() as scratch:
@@ -109,7 +109,7 @@ def main() -> None:
                 "Key switches": plan["key_switches"],
                 "Predicted": plan["predicted_seconds"],
             }
-            rounds = args.rounds or min(max(round(12 / plan["predicted_seconds"]), 2), 7)
+            rounds = args.rounds or 1 + sum(plan["predicted_seconds"] < x for x in (2, 20))
             table.row(row if args.plans else row | through_interfaces(source, folder, rounds))
 
 
