@@ -8,6 +8,8 @@ from kestrelc.ir.spec import Parameters
 # Seconds for one prime's worth of each kind of work at ring 2^16, with both cores kept busy.
 TRANSFORM, CONVERT, KEY_PRODUCT, MULTIPLY, ADD = 0.49e-3, 0.024e-3, 0.134e-3, 0.078e-3, 0.022e-3
 CALL = 0.01e-3
+# A bootstrap's time over that of its key switches.
+BOOTSTRAP_OVERHEAD = 1.4
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,8 @@ def bootstrap_seconds(p: Parameters) -> float:
     halves = 2 if 2 * p.slots == p.ring_dim else 1
     sums = math.log2(p.ring_dim // (2 * p.slots)) * top.key_switch
     transforms = 0.8 * p.bootstrapping.transform_levels * _transform_steps(p) * top.hoisted
-    return 1.4 * p.bootstrapping.iterations * (sums + transforms + halves * 45 * middle.key_switch)
+    once = sums + transforms + halves * 45 * middle.key_switch
+    return BOOTSTRAP_OVERHEAD * p.bootstrapping.iterations * once
 
 
 def ciphertext_bytes(p: Parameters, level: int, size: int = 2) -> int:

@@ -15,7 +15,7 @@ from kestrelc.passes.options import Options
 from kestrelc.passes.pack import MAX_COPY_BITS, pack
 from kestrelc.passes.pack.blocks import find_blocks
 from kestrelc.passes.pack.layout import UnsupportedError, width
-from kestrelc.passes.pack.ranking import ranked_shapes, upload_penalty
+from kestrelc.passes.pack.ranking import CLOSE, ranked_shapes, upload_penalty
 from kestrelc.passes.pack.shapes import Shape
 from kestrelc.passes.pack.structure import Structure, is_product, is_projection, is_upload
 from kestrelc.passes.schedule import (
@@ -168,7 +168,9 @@ class Search:
                 return found
         ranked = sorted(found, key=lambda x: x.score)
         # The runner-up may differ in its approximations alone, so the next ring has a turn too.
-        others = [x for x in ranked if x.ring != ranked[0].ring and x.score < 1.4 * ranked[0].score]
+        others = [
+            x for x in ranked if x.ring != ranked[0].ring and x.score < CLOSE * ranked[0].score
+        ]
         for leader in dict.fromkeys([*ranked[:2], *others[:1]]):
             found += self._on_ring(leader.variant, leader.ring, True)
         return found

@@ -129,11 +129,7 @@ def _block(
     row_levels = max((fit.depth for fit in inverses), default=3)
     spread = [x for node in ordered for x in secret_args(node) if key not in x.info.axes]
     rounds = sum(is_product(node) and node.args[1] in spread for node in ordered)
-    live, shape = (
-        _live(graph, structure, ordered, row, key),
-        (graph.sizes.get(row, 1), graph.sizes[key]),
-    )
-    ragged = shape[0] > 1 and (live is not None or any(size.bit_count() > 1 for size in shape))
+    live = _live(graph, structure, ordered, row, key)
     return Block(
         nodes=nodes,
         row=row,
@@ -151,10 +147,14 @@ def _block(
         shifted=any(node.op == "add" and node.args[1] in spread for node in ordered),
         rounds=rounds,
         live=live,
-        outline=Outline(np.ones(shape, bool) if live is None else live)
-        if ragged and scores
-        else None,
+        outline=_outline(live, (graph.sizes.get(row, 1), graph.sizes[key])) if scores else None,
     )
+
+
+def _outline(live: Array | None, shape: tuple[int, int]) -> Outline | None:
+    if shape[0] == 1 or (live is None and all(size.bit_count() == 1 for size in shape)):
+        return None
+    return Outline(np.ones(shape, bool) if live is None else live)
 
 
 def _origin(graph: TensorGraph, x: Value) -> tuple[int, bool]:

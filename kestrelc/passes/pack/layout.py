@@ -1,4 +1,4 @@
-"""The two layouts. Each cuts a tensor into tiles, one for each ciphertext.
+"""Grids and diagonals. Each layout cuts a tensor into tiles, one for each ciphertext.
 
 Axes are padded to powers of two, so a layout is a list of which bit of which axis each bit of the
 slot number holds. The axes' other bits number the tiles. Along a slot bit that holds nothing, or an

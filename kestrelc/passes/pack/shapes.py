@@ -142,5 +142,5 @@ def describe(block: Block, shape: Shape, layout: Layout) -> str:
     paired = ["q and k"] * shape.pair_scores + ["v"] * shape.pair_values
     copied = {"q and k": shape.score_copies, "v": shape.value_copies}
     notes = [f"two reals a slot in {x}" for x in paired]
-    notes += [f"up to {1 << bits} copies of {x} made here" for x, bits in copied.items() if bits]
+    notes += [f"the server makes up to {1 << n} copies of {x}" for x, n in copied.items() if n]
     return "; ".join([" x ".join(parts), steps, *notes])
