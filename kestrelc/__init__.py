@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from kestrelc.program.compiled import Program
     from kestrelc.program.deployment import Client, Server, decrypt, encrypt, evaluate, keygen
     from kestrelc.program.loading import compile, compile_source, load
-    from kestrelc.runtime.machine import measure_machine as tune
+    from kestrelc.program.machine import measure_machine as tune
 
 __all__ = [
     "Client",
@@ -45,7 +45,7 @@ _HOMES = {
     "import_layer": "frontend.importer.import_layer",
     "keygen": "program.deployment.keygen",
     "load": "program.loading.load",
-    "tune": "runtime.machine.measure_machine",
+    "tune": "program.machine.measure_machine",
 }
 
 if not TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Compiles an emitted C file, and lends it an Evaluator, so that its own calls drive an engine."""
+"""Compiles an emitted C file, and lends it the operations, so that its own calls drive an engine."""
 
 import os
 import re
@@ -19,8 +19,9 @@ from kestrelc.backend.c_trailer import RECOMPILE, read_trailer
 from kestrelc.backend.rendering import NATIVE, render
 from kestrelc.errors import KestrelError
 from kestrelc.ir.executable import Executable
+from kestrelc.runtime.calls import Calls, Handle, Service
 from kestrelc.runtime.engines.protocol import Engine
-from kestrelc.runtime.evaluator import Evaluator, Handle
+from kestrelc.runtime.interpreter import service
 
 HEADER = (NATIVE / "kestrel.h").read_text()
 CALLBACK = "uintptr_t(*)(const char *, const double *)"
@@ -40,8 +41,8 @@ OPERATIONS = {
 }
 
 
-def load_c(path: Path) -> tuple[Executable, Callable[[Engine], Evaluator]]:
-    """The program that the file describes, and a maker of evaluators that run the file's code."""
+def load_c(path: Path) -> tuple[Executable, Callable[[Engine], Service]]:
+    """The program that the file describes, and a maker of services that run the file's code."""
     executable = read_trailer(path)
     library = _build(path)
     if _ffi().string(library.kestrel_hosted_id()) != executable.client.program_id.encode():
@@ -49,15 +50,10 @@ def load_c(path: Path) -> tuple[Executable, Callable[[Engine], Evaluator]]:
             f"the code and the data of {path} come from different programs", hint=RECOMPILE
         )
 
-    def program(evaluator: Evaluator) -> None:
-        _Run(path, evaluator).drive(library)
+    def program(he: Calls) -> None:
+        _Run(path, he).drive(library)
 
-    def make_evaluator(engine: Engine) -> Evaluator:
-        return Evaluator(
-            executable.client, engine, program, executable.vectors, executable.cache_bytes
-        )
-
-    return executable, make_evaluator
+    return executable, lambda engine: service(executable, engine, program)
 
 
 @cache
@@ -92,8 +88,8 @@ def _build(path: Path) -> Any:
 class _Run:
     """One call of the C program. No exception can cross C, so the first waits for its return."""
 
-    def __init__(self, path: Path, evaluator: Evaluator) -> None:
-        self._path, self._evaluator = path, evaluator
+    def __init__(self, path: Path, he: Calls) -> None:
+        self._path, self._he = path, he
         self._values: dict[float, Handle] = {}
         self._handles = count(1)
         self._errors: list[BaseException] = []
@@ -119,7 +115,7 @@ class _Run:
         operands = [self._operand(name, kind, numbers[i]) for i, kind in enumerate(kinds)]
         if name in ("free", "accumulate"):
             del self._values[numbers[0]]
-        if name == "free" or (result := getattr(self._evaluator, name)(*operands)) is None:
+        if name == "free" or (result := getattr(self._he, name)(*operands)) is None:
             return 0
         handle = next(self._handles)
         self._values[handle] = result

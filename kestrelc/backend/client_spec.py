@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 
+from kestrelc.ir.order import rotation_keys
 from kestrelc.ir.slot_graph import SlotGraph, Source
 from kestrelc.ir.spec import Check, ClientSpec, Output, Packing, Reading, Step
 from kestrelc.ir.tensor_graph import TensorGraph, Value
-from kestrelc.ir.usage import rotation_keys
+from kestrelc.targets import target_of
+from kestrelc.targets.target import KeyDemand
 
 
 class _Steps:
@@ -39,7 +41,8 @@ def client_spec(
     rounding: float,
 ) -> ClientSpec:
     """With no program id yet. Uploads and replies are numbered in the graph's order."""
-    assert graph.parameters is not None
+    p = graph.parameters
+    assert p is not None
     steps, replies = _Steps(), graph.find("reply")
 
     def packing(made: Source, level: int = 0) -> Packing:
@@ -63,7 +66,7 @@ def client_spec(
     return ClientSpec(
         program_id="",
         engines=engines,
-        parameters=graph.parameters,
+        parameters=p,
         rotations=tuple(rotation_keys(graph)),
         conjugates=bool(graph.find("conjugate")),
         sizes=source.sizes,
@@ -80,4 +83,5 @@ def client_spec(
         },
         tolerance=tolerance,
         rounding=rounding,
+        keys=target_of(p).keys(p, KeyDemand.of(graph, p.ring_dim)),
     )

@@ -14,6 +14,7 @@ from kestrelc.backend.bundle import bundle
 from kestrelc.backend.listing import Listing
 from kestrelc.backend.packed_vectors import pack_vectors
 from kestrelc.ir.executable import Executable, Stage
+from kestrelc.runtime.engines import check_planned
 from kestrelc.runtime.results import INSECURE
 
 SCRIPT = "kestrelc.backend.script"
@@ -23,6 +24,7 @@ REPLACED = {("kestrelc.runtime.arrays", "_open_safetensors")}
 
 def python_files(executable: Executable, name: str) -> dict[str, bytes]:
     """The script called `name`, and its side file if the program's data is large."""
+    check_planned(executable.client, "openfhe")
     listing = Listing(executable)
     data = _npz(executable)
     side_name = f"{name}.npz"

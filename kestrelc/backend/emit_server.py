@@ -6,17 +6,16 @@ import zlib
 from kestrelc.backend.emit_c import c_files
 from kestrelc.backend.packed_vectors import pack_vectors
 from kestrelc.backend.rendering import NATIVE, c_comment, hash_comment, render
-from kestrelc.errors import KestrelError
 from kestrelc.ir.executable import Executable
 from kestrelc.ir.spec import refreshed_level
+from kestrelc.runtime.engines import check_planned
 from kestrelc.runtime.results import INSECURE
 
 
 def server_files(executable: Executable, stem: str) -> dict[str, bytes]:
     """The project's files. The C file is named after `stem`."""
     spec = executable.client
-    if "openfhe" not in spec.engines:
-        raise KestrelError("a native server needs OpenFHE, on which this program cannot run")
+    check_planned(spec, "openfhe")
     # No quoting carries every character through both CMake and make.
     c_name = (re.sub(r"\W", "_", stem, flags=re.ASCII) or "program") + ".c"
     warning = "" if spec.parameters.security_bits else INSECURE

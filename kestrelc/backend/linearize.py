@@ -9,8 +9,8 @@ from typing import Generic, TypeVar
 
 from kestrelc.approx.fit import Fit
 from kestrelc.ir.executable import Coefficient, Instruction, Plain, Polynomial, Stage
+from kestrelc.ir.order import execution_order
 from kestrelc.ir.slot_graph import Cipher, Clear, Pending, SlotGraph, Source
-from kestrelc.ir.usage import execution_order
 
 Entry = TypeVar("Entry", bound=Hashable)
 NUMBERS = {
@@ -111,6 +111,8 @@ class Linearized:
             result = self._emit(
                 node, "rotate_hoisted", *args, self._hoisted[node.args[0]], numbers=numbers
             )
+        elif op == "bootstrap" and node.info.real:
+            result = self._emit(node, "bootstrap_real", *args, numbers=numbers)
         else:
             result = self._emit(node, op, *args, numbers=numbers)
         self._registers[node] = result

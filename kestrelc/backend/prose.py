@@ -17,6 +17,7 @@ def summary(executable: Executable) -> list[str]:
         "Parameters": [
             f"CKKS, ring dimension {p.ring_dim}, {p.slots} slots, "
             + (f"{p.security_bits}-bit security" if p.security_bits else "no security"),
+            f"planned for the engine {p.target}",
             f"{p.levels} levels of {p.scale_bits} bits above a first prime of {p.first_bits} bits",
             f"key switching in {p.digits} digits, with keys for {len(spec.rotations)} rotations",
             *_bootstrapping(spec),
@@ -56,7 +57,7 @@ def _bootstrapping(spec: ClientSpec) -> list[str]:
     if not (settings := spec.parameters.bootstrapping):
         return []
     return [
-        f"bootstraps: {settings.transform_levels} levels for each transform,"
+        f"bootstraps: {settings.transform_levels} levels from coefficients to slots,"
         f" iterations: {settings.iterations}"
     ]
 

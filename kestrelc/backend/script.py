@@ -6,7 +6,6 @@ import io
 import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -18,9 +17,10 @@ from kestrelc.ir.spec import ClientSpec
 from kestrelc.ir.tensor import Array
 from kestrelc.runtime.arrays import conform, read_arrays
 from kestrelc.runtime.atomic import file_errors
+from kestrelc.runtime.calls import Calls, Handle
 from kestrelc.runtime.client import input_shapes
 from kestrelc.runtime.engines.openfhe_engine import OpenFHE, load_openfhe
-from kestrelc.runtime.evaluator import Evaluator, Handle
+from kestrelc.runtime.evaluator import Evaluator
 from kestrelc.runtime.results import INSECURE, write_npz
 from kestrelc.runtime.session import Session, silent
 
@@ -28,7 +28,7 @@ from kestrelc.runtime.session import Session, silent
 Row = tuple[str, int | None, tuple[int, ...], tuple[Any, ...], tuple[int, ...]]
 
 
-def run_table(he: Evaluator, r: dict[int, Handle], table: Sequence[Row]) -> None:
+def run_table(he: Calls, r: dict[int, Handle], table: Sequence[Row]) -> None:
     for op, to, operands, numbers, frees in table:
         result = getattr(he, op)(*(r[cell] for cell in operands), *numbers)
         if to is not None:
@@ -62,7 +62,7 @@ def _open_safetensors(path: Path) -> NoReturn:
 
 def run_encrypted(
     spec: ClientSpec,
-    program: Callable[[Evaluator], None],
+    program: Callable[[Calls], None],
     vectors: Sequence[Vector],
     cache_bytes: int,
     arrays: Mapping[str, Array],
@@ -76,13 +76,17 @@ def run_encrypted(
             f"the openfhe package does not load: {error}",
             hint="on x86-64 Linux, use Python 3.10 and pip install openfhe==1.6.1.0.22.4",
         ) from None
-    host = partial(Evaluator, spec, program=program, vectors=vectors, cache_bytes=cache_bytes)
-    return Session(spec, OpenFHE(spec.parameters), host, silent).run(sample)
+    engine = OpenFHE(spec.parameters)
+
+    def host(_: object) -> Evaluator:
+        return Evaluator(spec, engine, program, vectors, cache_bytes)
+
+    return Session(spec, engine, host, silent).run(sample)
 
 
 def main(
     spec: ClientSpec,
-    program: Callable[[Evaluator], None],
+    program: Callable[[Calls], None],
     cache_bytes: int,
     read_data: Callable[[], bytes],
 ) -> int:

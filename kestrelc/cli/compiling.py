@@ -37,9 +37,9 @@ def compile_command(
     from kestrelc.cli.summaries import plan_text
 
     _check_usage(file, as_json, dump_ir, format, report)
-    _check_destinations(output, report, [file, options["calibrate"]])
+    engine = _check_destinations(output, report, [file, options["calibrate"]])
     with progress_line(f"compiling {file}") as progress:
-        program = open_program(file, options, progress)
+        program = open_program(file, options, progress, engine)
         dump = dump_ir and program.dump_ir(dump_ir, format or ("json" if as_json else "text"))
         written = program.save(output, report=report)
     if dump:
@@ -68,17 +68,22 @@ def _check_usage(
             raise click.UsageError(f"no pass is called {dump_ir!r}: choose from {', '.join(names)}")
 
 
-def _check_destinations(output: str | None, report: str | None, inputs: list[str | None]) -> None:
+def _check_destinations(
+    output: str | None, report: str | None, inputs: list[str | None]
+) -> str | None:
+    """Returns the engine that the output is tied to."""
+    from kestrelc.program.destinations import Destination
     from kestrelc.program.outputs import check_files, paths_among
-    from kestrelc.program.targets import Target
 
     check_files(paths_among(report), paths_among(*inputs))
-    if output is not None:
-        try:
-            target = Target.named(output)
-        except kestrelc.KestrelError as error:
-            raise click.UsageError(str(error)) from None
-        target.check(paths_among(*inputs))
+    if output is None:
+        return None
+    try:
+        destination = Destination.named(output)
+    except kestrelc.KestrelError as error:
+        raise click.UsageError(str(error)) from None
+    destination.check(paths_among(*inputs))
+    return destination.engine
 
 
 @click.command("import")

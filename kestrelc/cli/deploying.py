@@ -31,7 +31,7 @@ def _announce(written: list[Path], key: Path | str) -> None:
 @click.command()
 @_client_argument
 @click.option("-o", "--output", metavar="DIR", required=True, help="The folder for the keys.")
-@click.option("--engine", type=click.Choice(REAL_ENGINES), help="The server must have it too.")
+@click.option("--engine", type=click.Choice(REAL_ENGINES), help="By default, the program's target.")
 def keygen(client: str, output: str, engine: str | None) -> None:
     """Make secret.key for the client, and eval.keys for the server."""
     with progress_line("making keys"):

@@ -36,13 +36,11 @@ def _show_version(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
         return
     from importlib.metadata import version
 
-    from kestrelc.runtime.engines import GET_OPENFHE, default_engine
+    from kestrelc.runtime.engines import GET_OPENFHE, openfhe_loads
 
-    if default_engine() == "openfhe":
-        engine = f"openfhe (OpenFHE {version('openfhe')})"
-    else:
-        engine = f"seal (Microsoft SEAL, in tenseal {version('tenseal')}); {GET_OPENFHE}"
-    click.echo(f"kestrelc {__version__}\nengine: {engine}")
+    openfhe = f"openfhe (OpenFHE {version('openfhe')})" if openfhe_loads() else GET_OPENFHE
+    click.echo(f"kestrelc {__version__}\nengine: vector (on numba {version('numba')})")
+    click.echo(f"also: seal (Microsoft SEAL, in tenseal {version('tenseal')}); {openfhe}")
     ctx.exit()
 
 

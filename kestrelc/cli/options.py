@@ -13,13 +13,18 @@ if TYPE_CHECKING:
     from kestrelc.runtime.session import Progress
 
 Command = Callable[..., None]
-REAL_ENGINES = ("openfhe", "seal")
+REAL_ENGINES = ("vector", "openfhe", "seal")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 # An option that is not given is None, so that its default lives in `Options` alone.
 _COMPILE_OPTIONS = (
     click.option("--calibrate", metavar="FILE", help="Sample inputs, with a leading sample axis."),
+    click.option(
+        "--target",
+        type=click.Choice(REAL_ENGINES),
+        help="The engine to plan for. [default: vector]",
+    ),
     click.option("--tolerance", type=float, help="Largest error of any output. [default: 0.001]"),
     click.option("--margin", type=float, help="Widen calibrated intervals. [default: 0.15]"),
     click.option("--exp-degree", type=int, help="Degree of exp's polynomial, before squaring."),
@@ -42,10 +47,16 @@ def is_source(file: str) -> bool:
     return Path(file).suffix not in (".kc", ".c")
 
 
-def open_program(file: str, options: dict[str, Any], progress: "Progress") -> "kestrelc.Program":
-    """Compiles a source, or loads what was compiled earlier."""
+def open_program(
+    file: str, options: dict[str, Any], progress: "Progress", engine: str | None = None
+) -> "kestrelc.Program":
+    """Compiles a source, for `engine` if that is to run it, or loads what was compiled earlier."""
     given = {name: x for name, x in options.items() if x is not None and x is not False}
     if is_source(file):
+        if engine in REAL_ENGINES and given.setdefault("target", engine) != engine:
+            raise click.UsageError(
+                f"this needs a plan for {engine}, and not --target {given['target']}"
+            )
         program = _compile(file, given, progress)
         for warning in program.executable.plan["warnings"]:
             warn(warning)

@@ -17,7 +17,7 @@ _ENGINES = click.Choice([*REAL_ENGINES, "sim"])
 @click.argument("file")
 @click.option("--input", "inputs", metavar="FILE", help="By default, the program's own example.")
 @click.option("-o", "--output", metavar="FILE", help="A .npz for the outputs.")
-@click.option("--engine", type=_ENGINES, help="By default OpenFHE if it loads, and else SEAL.")
+@click.option("--engine", type=_ENGINES, help="By default, the one that FILE is planned for.")
 @json_option
 @compile_options
 def run(
@@ -41,7 +41,7 @@ def run(
         check_npz(Path(output), paths_among(file, inputs, options["calibrate"]))
     arrays = None if inputs is None else named_arrays(inputs)
     with progress_line(f"preparing {file}") as progress:
-        program = open_program(file, options, progress)
+        program = open_program(file, options, progress, engine)
         measured = program.measure(arrays, engine)
     plan, simulated = program.plan, measured.engine == "sim"
     if as_json:
@@ -70,7 +70,7 @@ def check(file: str, inputs: str, engine: str, as_json: bool, **options: Any) ->
 
     arrays = named_arrays(inputs)
     with progress_line(f"preparing {file}") as progress:
-        program = open_program(file, options, progress)
+        program = open_program(file, options, progress, engine)
         result = program.check(arrays, engine)
     plan = program.plan
     if as_json:
@@ -95,4 +95,4 @@ def tune() -> None:
     """Time this machine, so that plans predict its speed."""
     with progress_line("timing the engine"):
         factor = kestrelc.tune()
-    click.echo(f"predicted times on this machine will be multiplied by {factor:.2f}")
+    click.echo(f"the vector engine's predicted times will be multiplied by {factor:.2f}")

@@ -26,7 +26,7 @@ def plan_text(title: str, plan: Plan) -> str:
 
 def run_text(plan: Plan, measured: Measurement) -> str:
     seconds = f"{measured.eval_seconds:.3g} s"
-    if measured.engine == "openfhe":
+    if measured.engine == plan["target"]:
         seconds += f" (predicted {plan['predicted_seconds']:.2g} s)"
     outputs = ", ".join(f"{name} {array.shape}" for name, array in measured.outputs.items())
     return _table(

@@ -1,66 +1,81 @@
-"""The chain of primes that OpenFHE builds for given parameters, and whether it is secure."""
+"""The vector engine's primes, and which of them each ciphertext and key has a row for.
+
+The special primes come first, so whatever is in use is one range of rows:
+
+    row      0   1   2 | 3   4   5   6   7
+    prime    p0  p1  p2| q0  q1  q2  q3  q4
+    level 4  ----------|-------------------     digits: q0 q1 q2 | q3 q4
+    level 1      ------|-------                 one short digit needs fewer special primes
+"""
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
-from functools import cache
-from itertools import count
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
 
-import gmpy2
-
-from kestrelc.ir.spec import Parameters
-
-# The largest log2(QP) with 128-bit security for a uniform ternary secret, by ring dimension.
-SECURE_BITS = {1 << 12: 109, 1 << 13: 218, 1 << 14: 438, 1 << 15: 881, 1 << 16: 1747, 1 << 17: 3523}
-SPECIAL_BITS = 60
-MIN_SCALE_BITS, MAX_SCALE_BITS, MAX_FIRST_BITS = 22, 59, 60
+# In place of a Galois element: from s^2 to s, from s to a bootstrap's sparse secret, and back.
+RELINEARIZE, TO_SPARSE, FROM_SPARSE = 1, -1, -2
+# Slot j is the value at the root of unity with exponent GENERATOR ** j. It is 1 modulo 4, so
+# X^(N/2) is i in every slot.
+GENERATOR = -3
 
 
-def log_qp(p: Parameters) -> int:
-    return p.first_bits + p.levels * p.scale_bits + 1 + SPECIAL_BITS * p.special_primes
+def galois_element(step: int, ring_dim: int) -> int:
+    """Of the rotation that brings slot p + step to slot p."""
+    return pow(GENERATOR, step % (ring_dim // 2), 2 * ring_dim)
 
 
-def group_bits(p: Parameters) -> int:
-    """Of the largest group of primes in a key switch."""
-    return p.first_bits + (math.ceil((p.levels + 1) / p.digits) - 1) * p.scale_bits
+@dataclass(frozen=True)
+class SwitchingKey:
+    element: int
+    # It has no rows above this level, and serves the lower ones with as many special primes.
+    level: int
 
 
-def with_digits(p: Parameters, digits: int) -> Parameters:
-    """OpenFHE takes enough special primes to exceed the largest group by 5 bits."""
-    bits = group_bits(replace(p, digits=digits))
-    return replace(p, digits=digits, special_primes=math.ceil((bits + 5) / SPECIAL_BITS))
+@dataclass(frozen=True)
+class Chain:
+    special: tuple[int, ...]
+    # The one or two primes of each level.
+    levels: tuple[tuple[int, ...], ...]
+    # How many primes each digit of a key switch has, from the bottom.
+    digit_sizes: tuple[int, ...]
+    # How many special primes a key switch takes at each level.
+    special_counts: tuple[int, ...]
 
+    @cached_property
+    def primes(self) -> tuple[int, ...]:
+        return (*self.special, *(prime for level in self.levels for prime in level))
 
-def digit_counts(levels: int) -> list[int]:
-    """Those that leave no group of primes empty."""
-    return sorted({math.ceil((levels + 1) / group) for group in range(1, levels + 2)})
+    @cached_property
+    def _stops(self) -> list[int]:
+        return list(accumulate(map(len, self.levels), initial=len(self.special)))[1:]
 
+    def rows(self, level: int) -> range:
+        return range(len(self.special), self._stops[level])
 
-def is_secure(p: Parameters) -> bool:
-    return log_qp(p) <= SECURE_BITS.get(p.ring_dim, 0)
+    def modulus(self, rows: range) -> int:
+        return math.prod(self.primes[rows.start : rows.stop])
 
+    def special_rows(self, level: int, element: int = RELINEARIZE) -> range:
+        """One special prime serves the sparse secret's keys, which multiply numbers below q0."""
+        count = 1 if element in (TO_SPARSE, FROM_SPARSE) else self.special_counts[level]
+        return range(len(self.special) - count, len(self.special))
 
-def least_scale_bits(ring_dim: int, levels: int) -> int:
-    """Primes are 1 modulo twice the ring, and there must be enough of them close to the scale."""
-    return max(MIN_SCALE_BITS, (ring_dim * (levels + 1)).bit_length() + 8)
+    def extended_rows(self, level: int, element: int = RELINEARIZE) -> range:
+        return range(self.special_rows(level, element).start, self._stops[level])
 
+    def digits(self, level: int, element: int = RELINEARIZE) -> list[range]:
+        rows = self.rows(level)
+        if element == FROM_SPARSE:
+            return [rows]
+        ends = pairwise(accumulate(self.digit_sizes, initial=rows.start))
+        return [range(start, min(stop, rows.stop)) for start, stop in ends if start < rows.stop]
 
-def with_primes(p: Parameters) -> Parameters:
-    return (
-        p
-        if p.bootstrapping
-        else replace(p, primes=_primes(p.ring_dim, p.levels, p.scale_bits, p.first_bits))
-    )
+    def keys_for(self, uses: set[SwitchingKey]) -> tuple[SwitchingKey, ...]:
+        """The fewest and smallest keys that serve each of `uses`."""
+        ordered = sorted(uses, key=lambda use: (use.element, use.level))
+        return tuple({self.kind(use): use for use in ordered}.values())
 
-
-@cache
-def _primes(ring_dim: int, levels: int, scale_bits: int, first_bits: int) -> tuple[int, ...]:
-    """OpenFHE's own choice: from the top, alternately just above and just below the scale."""
-
-    def beside(bits: int, direction: int) -> Iterator[int]:
-        step = 2 * ring_dim * direction
-        return filter(gmpy2.is_prime, count((1 << bits) + 1 + min(step, 0), step))
-
-    sides = beside(scale_bits, 1), beside(scale_bits, -1)
-    scaling = [next(sides[index % 2]) for index in range(levels)]
-    return next(beside(first_bits, -1)), *reversed(scaling)
+    def kind(self, key: SwitchingKey) -> tuple[int, int]:
+        """What a key and its uses have in common."""
+        return key.element, len(self.special_rows(key.level, key.element))

@@ -6,8 +6,8 @@ from typing import Any
 
 from kestrelc.approx.fit import Fit
 from kestrelc.approx.inverse import Inverse
-from kestrelc.ir.chain import log_qp
 from kestrelc.ir.graph import Graph, Node
+from kestrelc.ir.security import log_qp
 from kestrelc.ir.slot_graph import Clear, SlotGraph, Source
 from kestrelc.ir.tensor import Tensor
 from kestrelc.ir.tensor_graph import TensorGraph, TensorInfo

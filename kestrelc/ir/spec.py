@@ -5,17 +5,22 @@ A ciphertext's level is the number of rescales that it can still take: its prime
 
 from dataclasses import dataclass, field
 
+from kestrelc.ir.chain import Chain, SwitchingKey
 from kestrelc.ir.placement import Placement
 from kestrelc.ir.tensor import Axes, Dims
 
 
 @dataclass(frozen=True)
 class Bootstrapping:
-    # Levels spent on each of the two transforms between coefficients and slots.
+    # Levels spent on the transform from coefficients to slots.
     transform_levels: int
     iterations: int
     # Bits of precision that one iteration is trusted to give.
     precision: int
+    # The level of a bootstrap's operand. Both defaults are OpenFHE's.
+    input_level: int = 1
+    # Levels spent on reducing modulo the first prime.
+    reduction_levels: int = 14
 
 
 @dataclass(frozen=True)
@@ -25,22 +30,28 @@ class Parameters:
     levels: int
     scale_bits: int
     first_bits: int
-    # How many groups the primes form in a key switch, and the 60-bit primes that it adds.
+    # How many groups the primes form in a key switch, and how many primes it adds.
     digits: int
     special_primes: int
-    # A rescale at level l divides by primes[l]. Empty with bootstrapping, where OpenFHE keeps
+    # A rescale at level l divides by primes[l]. Empty where OpenFHE bootstraps: it then keeps
     # its own primes so close to the scale that the difference counts as noise.
     primes: tuple[int, ...]
     # 128, or 0 for a ring that `--insecure` allowed.
     security_bits: int
     bootstrapping: Bootstrapping | None = None
+    # The engine that these were chosen for.
+    target: str = "openfhe"
+    # For the vector engine, where an entry of `primes` may be the product of two.
+    chain: Chain | None = None
 
 
 def refreshed_level(parameters: Parameters) -> int:
-    """OpenFHE spends 14 levels on reducing modulo q0, and one more on a second iteration."""
+    """A second iteration costs a level. The vector engine turns slots into coefficients below its
+    input level, where OpenFHE does so at the end."""
     settings = parameters.bootstrapping
     assert settings is not None
-    return parameters.levels - 2 * settings.transform_levels - 13 - settings.iterations
+    transforms = settings.transform_levels * (1 if parameters.target == "vector" else 2)
+    return parameters.levels - transforms - settings.reduction_levels - (settings.iterations - 1)
 
 
 @dataclass(frozen=True)
@@ -117,6 +128,8 @@ class ClientSpec:
     tolerance: float
     # Outputs are rounded to multiples of this, which hides the low bits of the noise.
     rounding: float
+    # For the vector engine: every evaluation key, those of bootstraps included.
+    keys: tuple[SwitchingKey, ...] = ()
 
 
 def rotation_steps(stride: int, first: int, count: int) -> list[int]:

@@ -6,20 +6,13 @@ ring 2^14, 7 levels   ->   28-bit primes under a 34-bit one, 2 digits, log QP 35
 import math
 from dataclasses import dataclass, replace
 
-from kestrelc.ir.chain import (
-    MAX_FIRST_BITS,
-    MAX_SCALE_BITS,
-    SPECIAL_BITS,
-    digit_counts,
-    group_bits,
-    is_secure,
-    with_digits,
-)
+from kestrelc.ir.security import is_secure
 from kestrelc.ir.slot_graph import SlotGraph
 from kestrelc.ir.spec import Parameters
-from kestrelc.ir.usage import Usage
 from kestrelc.passes.noise_budget import noise_error, noise_gains
 from kestrelc.passes.options import Options
+from kestrelc.targets import target_of
+from kestrelc.targets.usage import Usage
 
 
 class NoParametersError(Exception):
@@ -39,25 +32,25 @@ class Choice:
 def choose_parameters(
     scheduled: SlotGraph, outline: Parameters, headroom: int, budget: float, options: Options
 ) -> Choice:
-    """Fills in `outline`, whose `scale_bits` is the least to consider, but for the primes."""
-    gains, usage = noise_gains(scheduled), Usage.of(scheduled)
-    choices, failures = [], []
-    least, most = outline.scale_bits, min(MAX_SCALE_BITS, MAX_FIRST_BITS - headroom)
-    # Fewer digits mean more special primes and more noise, so the bits needed only grow.
-    for digits in reversed(digit_counts(outline.levels)):
-        p = None
-        for bits in range(least, most + 1):
-            sized = with_digits(
-                replace(outline, scale_bits=bits, first_bits=bits + headroom), digits
+    """Fills in `outline`, whose `scale_bits` is the least to consider."""
+    gains, usage = noise_gains(scheduled), Usage.of(scheduled, outline.ring_dim)
+    target, choices, failures = target_of(outline), [], [NoParametersError("noise")]
+    scales = list(target.scale_choices(outline, headroom))
+    # More special primes mean more noise, so the bits needed only grow.
+    for switching in target.switching_choices(outline.levels):
+        for bits in list(scales):
+            p = target.sized(
+                replace(outline, scale_bits=bits, first_bits=bits + headroom), switching
             )
-            if noise_error(gains, sized) > budget:
-                least = bits + 1
-            elif _portable(sized):
-                p = sized
+            if p and noise_error(gains, p) > budget:
+                scales.remove(bits)
+            elif not p or target.admits(p):
                 break
-        if p is None:
-            failures.append(NoParametersError("noise"))
-        elif p.security_bits and not is_secure(p):
+        else:
+            continue
+        if not p:
+            continue
+        if p.security_bits and not is_secure(p):
             failures.append(NoParametersError("ring"))
         elif usage.working_bytes(p) > options.max_memory:
             failures.append(NoParametersError("memory", usage.working_bytes(p)))
@@ -67,11 +60,3 @@ def choose_parameters(
         order = ["memory", "ring", "noise"]
         raise min(failures, key=lambda failure: (order.index(failure.limit), failure.needed))
     return min(choices, key=lambda choice: choice.seconds)
-
-
-def _portable(p: Parameters) -> bool:
-    """Keys must suit a native server on OpenFHE 1.5.1, which leaves less room over a group.
-
-    Its bootstrap keys differ from those of later releases in any case.
-    """
-    return bool(p.bootstrapping) or group_bits(p) > SPECIAL_BITS * (p.special_primes - 1)

@@ -3,11 +3,8 @@
 import math
 from collections.abc import Collection
 
-from kestrelc.ir.chain import MIN_SCALE_BITS
 from kestrelc.ir.slot_graph import MULTIPLICATIONS, Cipher, SlotGraph
-
-# A bootstrap begins by scaling down and rescaling.
-BOOTSTRAP_INPUT_LEVEL = 1
+from kestrelc.targets.primes import MIN_SCALE_BITS
 
 
 def spends(node: Cipher) -> int:
@@ -27,13 +24,18 @@ def reply_level(reply: Cipher, headroom: int) -> int:
 
 
 def needed_levels(
-    graph: SlotGraph, headroom: int, refreshed: Collection[Cipher] = (), up_to: int = 0
+    graph: SlotGraph,
+    headroom: int,
+    refreshed: Collection[Cipher] = (),
+    up_to: int = 0,
+    input_level: int = 1,
 ) -> dict[Cipher, int]:
     """The level of each node once it is rescaled.
 
     Readers of a node in `refreshed` take its bootstrapped copy if they need no more than `up_to`.
+    Its bootstrap reads it at `input_level`.
     """
-    need = dict.fromkeys(graph, 0) | dict.fromkeys(refreshed, BOOTSTRAP_INPUT_LEVEL)
+    need = dict.fromkeys(graph, 0) | dict.fromkeys(refreshed, input_level)
     for node in reversed(list(graph)):
         if node.op == "reply":
             need[node] = reply_level(node, headroom)
@@ -46,4 +48,4 @@ def needed_levels(
 
 def wants(node: Cipher, need: dict[Cipher, int]) -> int:
     """The level that `node` needs of its operands."""
-    return BOOTSTRAP_INPUT_LEVEL if node.op == "bootstrap" else need[node] + spends(node)
+    return int(node["from_level"]) if node.op == "bootstrap" else need[node] + spends(node)

@@ -8,10 +8,10 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from kestrelc.ir.noise import FLEXIBLE_DRIFT, Noise, bootstrap_noise
 from kestrelc.ir.slot_graph import Cipher, SlotGraph, amplifications
 from kestrelc.ir.spec import Parameters
 from kestrelc.ir.tensor import Array
+from kestrelc.targets import target_of
 
 ENCODING, FRESH, RESCALE, KEY_SWITCH, BOOTSTRAP, DRIFT = range(6)
 # How many standard deviations to allow. A rounding error is multiplied by the secret key, which
@@ -62,12 +62,13 @@ def _added(node: Cipher) -> Array:
 
 
 def noise_error(gains: Array, p: Parameters) -> float:
-    noise, sizes = Noise.of(p), np.zeros(6)
+    target = target_of(p)
+    noise, sizes = target.noise(p), np.zeros(6)
     sizes[[ENCODING, FRESH]] = SHORT_TAIL * noise.encoding, SHORT_TAIL * noise.fresh
     sizes[RESCALE] = LONG_TAIL * noise.rescale
     sizes[KEY_SWITCH] = max(LONG_TAIL * noise.key_switch, SPIKE_TAIL * noise.spike)
     if p.bootstrapping:
-        sizes[[BOOTSTRAP, DRIFT]] = SHORT_TAIL * bootstrap_noise(p), FLEXIBLE_DRIFT
+        sizes[[BOOTSTRAP, DRIFT]] = SHORT_TAIL * target.bootstrap_noise(p), target.rescale_drift(p)
     return float(np.sqrt(gains @ sizes**2))
 
 

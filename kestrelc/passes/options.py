@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from kestrelc.approx.fit import MAX_DEGREE
 from kestrelc.errors import CompileError
+from kestrelc.targets import TARGETS
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,14 @@ class Options:
     max_upload: int | None = None
     guard: bool = True
     insecure: bool = False
+    # The engine to plan for.
+    target: str = "vector"
 
     def __post_init__(self) -> None:
+        if self.target not in TARGETS:
+            raise CompileError(
+                f"no target is called {self.target!r}", hint=f"choose from {list(TARGETS)}"
+            )
         if not 0 < self.tolerance < math.inf:
             raise CompileError(f"the tolerance must be a positive number, not {self.tolerance}")
         if not 0 <= self.margin <= 10:

@@ -1,39 +1,32 @@
 """Takes one packed graph through parameters, bootstraps and rescales."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from kestrelc.ir.chain import (
-    MAX_FIRST_BITS,
-    MAX_SCALE_BITS,
-    digit_counts,
-    is_secure,
-    least_scale_bits,
-    with_digits,
-    with_primes,
-)
-from kestrelc.ir.noise import bootstrap_bits
-from kestrelc.ir.slot_graph import SlotGraph
-from kestrelc.ir.spec import Bootstrapping, Parameters, refreshed_level
+from kestrelc.ir.slot_graph import Cipher, SlotGraph
+from kestrelc.ir.spec import Parameters
 from kestrelc.passes.choose_parameters import NoParametersError, choose_parameters
-from kestrelc.passes.levels import headroom_bits
+from kestrelc.passes.levels import headroom_bits, needed_levels
 from kestrelc.passes.match_scales import match_scales, unmatched_sums, with_corrections
 from kestrelc.passes.noise_budget import noise_error, noise_gains
 from kestrelc.passes.options import Options
 from kestrelc.passes.place_bootstraps import place_bootstraps, placement_problem, tolerated_sizes
-from kestrelc.passes.place_bootstraps.placement import as_late_as_possible, cheapest
+from kestrelc.passes.place_bootstraps.placement import Problem, as_late_as_possible, cheapest
 from kestrelc.passes.place_rescales import place_rescales
+from kestrelc.targets import TARGETS, target_of
+from kestrelc.targets.primes import MAX_FIRST_BITS, least_scale_bits
 
 # Past this, a larger output is cheaper to hold in one more prime.
 MAX_HEADROOM = 20
-# The shortest chain that leaves two levels between bootstraps.
-MIN_BOOTSTRAP_LEVELS = 19
+# How far a value may have grown by drift. A reply must fit its modulus, and a bootstrap its fit.
+MOST_DRIFT = {"reply": 1.25, "bootstrap": 1.02}
 
 
 @dataclass(frozen=True)
 class Schedule:
     packed: SlotGraph
     bootstrapped: SlotGraph
-    # Its scales are not matched yet, and `parameters` has no primes: `finish` does both.
+    # Its scales are not matched yet, and `parameters` may have no primes: `finish` does both.
     scheduled: SlotGraph
     parameters: Parameters
     seconds: float
@@ -42,27 +35,34 @@ class Schedule:
 
 
 def outline(ring_dim: int, slots: int, levels: int, bits: int, options: Options) -> Parameters:
-    p = Parameters(
-        ring_dim,
-        slots,
-        levels,
-        bits,
-        min(bits + 5, MAX_FIRST_BITS),
-        1,
-        1,
-        (),
-        0 if options.insecure else 128,
+    """With no digits or primes yet."""
+    first_bits, security = min(bits + 5, MAX_FIRST_BITS), 0 if options.insecure else 128
+    return Parameters(
+        ring_dim, slots, levels, bits, first_bits, 1, 1, (), security, target=options.target
     )
-    choices = [with_digits(p, digits) for digits in digit_counts(levels)[levels > 1 :]]
-    return next((x for x in choices if options.insecure or is_secure(x)), choices[-1])
 
 
-def _rescaled(graph: SlotGraph, headroom: int, eager: bool) -> tuple[SlotGraph, SlotGraph]:
+def _rescaled(
+    graph: SlotGraph, headroom: int, eager: bool, refreshed: int = 0
+) -> tuple[SlotGraph, SlotGraph]:
     while True:
-        scheduled, origin = place_rescales(graph, headroom, eager)
+        scheduled, origin = place_rescales(graph, headroom, eager, refreshed)
         if not (stuck := unmatched_sums(scheduled)):
             return graph, scheduled
         graph = with_corrections(graph, {origin[node] for node in stuck})
+        need = needed_levels(graph, headroom)
+        if any(need[node] > refreshed for node in graph.find("bootstrap")):
+            raise NoParametersError("noise")
+
+
+def _parameterised(sketch: Schedule, headroom: int, budget: float, options: Options) -> Schedule:
+    p = sketch.parameters
+    while True:
+        choice = choose_parameters(sketch.scheduled, p, headroom, budget, options)
+        schedule = replace(sketch, parameters=choice.parameters, seconds=choice.seconds)
+        if _drift_is_harmless(schedule, budget):
+            return schedule
+        p = replace(p, scale_bits=choice.parameters.scale_bits + 1)
 
 
 def without_bootstraps(
@@ -78,16 +78,11 @@ def without_bootstraps(
         if options.max_levels and levels > options.max_levels:
             failures.append(NoParametersError("levels", levels))
             break
-        sketch = outline(
-            ring_dim, packed.slots, levels, least_scale_bits(ring_dim, levels), options
-        )
+        p = outline(ring_dim, packed.slots, levels, least_scale_bits(ring_dim, levels), options)
         try:
-            while True:
-                choice = choose_parameters(scheduled, sketch, headroom, budget, options)
-                schedule = Schedule(packed, graph, scheduled, choice.parameters, choice.seconds)
-                if _drift_is_harmless(schedule, budget):
-                    return schedule
-                sketch = replace(sketch, scale_bits=choice.parameters.scale_bits + 1)
+            return _parameterised(
+                Schedule(packed, graph, scheduled, p, 0), headroom, budget, options
+            )
         except NoParametersError as failure:
             failures.append(failure)
             if failure.limit != "noise":
@@ -98,58 +93,55 @@ def without_bootstraps(
 def _drift_is_harmless(schedule: Schedule, budget: float) -> bool:
     """Each squaring doubles the drift, which small primes have most of."""
     final = finish(schedule)
-    if not all(0.5 < node.info.drift < (1.25 if node.op == "reply" else 2) for node in final):
+    if not all(0.5 < node.info.drift < MOST_DRIFT.get(node.op, 2) for node in final):
         return False
     return noise_error(noise_gains(final), schedule.parameters) <= budget
 
 
 def finish(schedule: Schedule) -> SlotGraph:
-    schedule.scheduled.parameters = with_primes(schedule.parameters)
+    schedule.scheduled.parameters = target_of(schedule.parameters).with_primes(schedule.parameters)
     return match_scales(schedule.scheduled)
 
 
 def bootstrap_outlines(ring_dim: int, slots: int, options: Options) -> list[Parameters]:
-    """Chains worth trying: the longest allowed, and shorter ones whose keys are smaller."""
-    found: list[Parameters] = []
-    precision = int(bootstrap_bits(ring_dim, slots)) - 6
-    for levels in range(min(options.max_levels or 36, 36), MIN_BOOTSTRAP_LEVELS - 1, -1):
-        p = outline(ring_dim, slots, levels, MAX_SCALE_BITS, options)
-        if (
-            (options.insecure or is_secure(p))
-            and p.digits <= 9
-            and (len(found) < 2 or levels % 4 == 0)
-        ):
-            found.append(p)
-    settings = [
-        Bootstrapping(transform, iterations, precision)
-        for transform in (1, 2, 3)
-        if 2**transform <= slots <= 2 ** (7 * transform)
-        for iterations in (1, 2)
-    ]
-    chains = [replace(p, bootstrapping=setting) for p in found[:4] for setting in settings]
-    return [p for p in chains if refreshed_level(p) >= 3]
+    p = outline(ring_dim, slots, 1, 1, options)
+    return TARGETS[options.target].bootstrap_outlines(p, options.max_levels)
+
+
+def _placed(
+    problem: Problem, chosen: Collection[Cipher], tolerated: dict[Cipher, float], matched: bool
+) -> tuple[SlotGraph, SlotGraph]:
+    """If scales must be `matched`, two ciphertexts may be unable to share a bootstrap."""
+    graph = place_bootstraps(problem, chosen, tolerated, share=True)
+    scheduled, _ = place_rescales(graph, problem.headroom, False, problem.refreshed)
+    if matched and unmatched_sums(scheduled):
+        graph = place_bootstraps(problem, chosen, tolerated, share=False)
+        graph, scheduled = _rescaled(graph, problem.headroom, False, problem.refreshed)
+        if any(node.info.level > problem.top for node in scheduled):
+            raise NoParametersError("noise")
+    return graph, scheduled
 
 
 def with_bootstraps(
     packed: SlotGraph, p: Parameters, optimal: bool, budget: float, options: Options
 ) -> Schedule:
-    failure = NoParametersError("noise")
+    failure, headroom = NoParametersError("noise"), p.first_bits - p.scale_bits
+    # Where the primes are known, most corrections can be made before they would upset a placement.
+    corrected = _rescaled(packed, headroom, False)[0] if p.primes else packed
     # How little of the budget one bootstrap may have depends on how many there are.
     for share in (1 / 2, 1 / 5, 1 / 15):
-        tolerated = tolerated_sizes(packed, p, share * budget)
-        problem = placement_problem(packed, p, tolerated)
+        tolerated = tolerated_sizes(corrected, p, share * budget)
+        problem = placement_problem(corrected, p, tolerated)
         late = as_late_as_possible(problem)
         if not late or problem.seconds(late) == float("inf"):
             break
         schedules = []
         for chosen in [late, cheapest(problem)] if optimal else [late]:
-            graph = place_bootstraps(problem, chosen, tolerated)
-            scheduled, _ = place_rescales(graph, problem.headroom, False, problem.refreshed)
             try:
-                choice = choose_parameters(scheduled, p, problem.headroom, budget, options)
-                schedules.append(
-                    Schedule(packed, graph, scheduled, choice.parameters, choice.seconds)
+                sketch = Schedule(
+                    packed, *_placed(problem, chosen, tolerated, bool(p.primes)), p, 0
                 )
+                schedules.append(_parameterised(sketch, headroom, budget, options))
             except NoParametersError as error:
                 failure = error
         if schedules:

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
-from kestrelc.ir.chain import SECURE_BITS, SPECIAL_BITS, least_scale_bits
+from kestrelc.ir.order import key_switches
+from kestrelc.ir.security import SECURE_BITS, SPECIAL_BITS
 from kestrelc.ir.slot_graph import SlotGraph
 from kestrelc.ir.tensor_graph import TensorGraph, Value
-from kestrelc.ir.usage import key_switches
 from kestrelc.passes.choose_parameters import NoParametersError
 from kestrelc.passes.options import Options
 from kestrelc.passes.pack import MAX_COPY_BITS, pack
@@ -25,6 +25,8 @@ from kestrelc.passes.schedule import (
     with_bootstraps,
     without_bootstraps,
 )
+from kestrelc.targets import TARGETS
+from kestrelc.targets.primes import least_scale_bits
 
 INSECURE_RINGS = (1 << 10, 1 << 11)
 # By default a request has this many ciphertexts, or one for each so many numbers if that is more.
@@ -71,6 +73,7 @@ class Variant:
     def _shapes(self, ring_dim: int, slots: int) -> list[tuple[Shape, ...]]:
         """One shape for each block: all the best, then all the second best, and last the grids."""
         p = outline(ring_dim, slots, min(self.least_levels + 2, 40), 40, self.options)
+        p = TARGETS[p.target].typical(p)
         ranked = [
             ranked_shapes(x, self.graph.sizes, p, self.max_upload(slots)) for x in self.blocks
         ]

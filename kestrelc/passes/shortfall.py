@@ -8,9 +8,10 @@ from kestrelc.errors import CompileError
 from kestrelc.passes.budget.functions import UnreachableError
 from kestrelc.passes.choose_parameters import NoParametersError
 from kestrelc.passes.options import Options
-from kestrelc.passes.schedule import MIN_BOOTSTRAP_LEVELS
+from kestrelc.targets import TARGETS
 
 TOLERANCES = [float(f"{digit}e{power}") for power in range(-13, 1) for digit in (1, 3)]
+NO_BOOTSTRAPS = "short of bootstraps, which SEAL cannot do"
 CAUSES = {
     "noise": "noise is too large even with the largest primes",
     "ring": "no secure ring is deep enough, and bootstraps are not precise enough",
@@ -24,6 +25,8 @@ def explained(
 ) -> CompileError:
     if isinstance(failure, UnreachableError):
         return _tolerance(str(failure), options, search)
+    if failure.limit == "ring" and not TARGETS[options.target].least_bootstrap_levels:
+        return _tolerance(f"no secure ring is deep enough, {NO_BOOTSTRAPS}", options, search)
     if failure.limit in CAUSES:
         return _tolerance(CAUSES[failure.limit], options, search)
     if failure.limit == "upload":
@@ -37,9 +40,14 @@ def explained(
             hint=f"the nearest that works is --max-memory {int(failure.needed / 2**20) + 1}M",
         )
     if failure.limit == "levels":
+        least = TARGETS[options.target].least_bootstrap_levels
+        why = (
+            f"even with bootstraps, which themselves take {least - 3} or more"
+            if least
+            else NO_BOOTSTRAPS
+        )
         return CompileError(
-            f"no plan within the tolerance fits in {options.max_levels} levels, even with"
-            f" bootstraps, which themselves take {MIN_BOOTSTRAP_LEVELS - 3} or more",
+            f"no plan within the tolerance fits in {options.max_levels} levels, {why}",
             hint=f"the nearest that works without them is --max-levels {failure.needed}",
         )
     return CompileError(

@@ -1,18 +1,18 @@
 """The figures of a plan, as `--json` prints them."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from kestrelc.approx.fit import Fit
 from kestrelc.approx.inverse import Inverse
-from kestrelc.ir.chain import log_qp
-from kestrelc.ir.cost import key_bytes
+from kestrelc.ir.order import key_switches
+from kestrelc.ir.security import log_qp
 from kestrelc.ir.slot_graph import Cipher, SlotGraph
-from kestrelc.ir.spec import refreshed_level
+from kestrelc.ir.spec import Parameters, refreshed_level
 from kestrelc.ir.tensor_graph import TensorGraph, Value
-from kestrelc.ir.usage import Usage, key_switches, overhead
 from kestrelc.passes.budget import error_by_source, planned
 from kestrelc.passes.budget.functions import FunctionPlan
 from kestrelc.passes.budget.softmax import SoftmaxPlan
@@ -20,6 +20,8 @@ from kestrelc.passes.calibrate.intervals import FOLDS, Range
 from kestrelc.passes.noise_budget import noise_error, noise_gains
 from kestrelc.passes.options import Options
 from kestrelc.passes.schedule import Schedule
+from kestrelc.targets import TARGETS, target_of
+from kestrelc.targets.usage import Usage, overhead
 
 ENOUGH_SAMPLES = 64
 HIGH_REFUSAL_RATE = 0.05
@@ -30,12 +32,11 @@ LEAVING = ("drop", "rescale", "reply", "upload")
 def summary(
     budgeted: TensorGraph, schedule: Schedule, graph: SlotGraph, samples: int, options: Options
 ) -> dict[str, Any]:
-    p, usage = schedule.parameters, Usage.of(graph)
+    p, usage = schedule.parameters, Usage.of(graph, schedule.parameters.ring_dim)
     errors = error_by_source(budgeted, options.tolerance) | {
         "noise": noise_error(noise_gains(graph), p)
     }
     seconds, slower = usage.stage_seconds(p, options.max_memory), overhead(graph, p)
-    on_seal = not p.bootstrapping and usage.working_bytes(p, "seal") <= options.max_memory
     calibration = _calibration(budgeted, samples) if samples else None
     stages: dict[str, list[Cipher]] = {}
     for node in graph:
@@ -57,10 +58,10 @@ def summary(
         "log_qp": log_qp(p),
         "bootstraps": len(graph.find("bootstrap")),
         "key_switches": sum(map(key_switches, graph)),
-        "rotation_keys": usage.keys,
+        "rotation_keys": usage.keys.count,
         "upload_ciphertexts": len(graph.find("upload")),
         "reply_ciphertexts": len(graph.find("reply")),
-        "key_bytes": key_bytes(p, usage.keys),
+        "key_bytes": target_of(p).key_bytes(p, usage.keys).sent,
         "cache_bytes": cache_bytes,
         "memory_bytes": usage.working_bytes(p) + cache_bytes,
         "predicted_seconds": slower * sum(seconds.values()),
@@ -68,7 +69,7 @@ def summary(
         "predicted_error": sum(errors.values()),
         "error_by_source": errors,
         "guard": options.guard,
-        "engines": ["openfhe", *["seal"] * on_seal, "sim"],
+        "engines": [p.target, *["seal"] * _also_on_seal(p, usage, options), "sim"],
         "layouts": graph.layouts,
         "warnings": _warnings(calibration, options),
         "calibration": calibration,
@@ -96,6 +97,14 @@ def summary(
             "as_late_as_possible_seconds": slower * schedule.placement_seconds[1],
         },
     }
+
+
+def _also_on_seal(p: Parameters, usage: Usage, options: Options) -> bool:
+    """SEAL can take OpenFHE's primes, but its keys are larger."""
+    if p.target != "openfhe" or p.bootstrapping:
+        return False
+    there = TARGETS["seal"].typical(replace(p, target="seal"))
+    return usage.working_bytes(there) <= options.max_memory
 
 
 def _site(graph: SlotGraph, node: Cipher) -> dict[str, str]:

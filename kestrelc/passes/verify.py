@@ -7,9 +7,10 @@ stops the compilation.
 import math
 
 from kestrelc.errors import CompileError
-from kestrelc.ir.chain import SECURE_BITS, log_qp
+from kestrelc.ir.security import SECURE_BITS, log_qp
 from kestrelc.ir.slot_graph import Cipher, SlotGraph
 from kestrelc.ir.spec import Parameters, refreshed_level
+from kestrelc.targets import target_of
 
 State = tuple[int, int, int]
 
@@ -21,10 +22,11 @@ def verify(graph: SlotGraph) -> SlotGraph:
         raise _fault(f"log QP {log_qp(p)} is not secure on ring {p.ring_dim}")
     for node in graph:
         info = node.info
-        if (
-            _state(node, p) != (info.level, info.degree, info.size)
-            or not 0 <= info.level <= p.levels
-        ):
+        if _state(node, p) != (
+            info.level,
+            info.degree,
+            info.size,
+        ) or not 0 <= info.level <= target_of(p).highest_level(p):
             raise _fault(f"%{node.id} = {node.op} has the wrong level, degree or size")
         if not all(math.isclose(drift, info.drift, rel_tol=1e-11) for drift in _drifts(node, p)):
             raise _fault(f"%{node.id} = {node.op} mixes scales")
@@ -54,7 +56,10 @@ def _state(node: Cipher, p: Parameters) -> State | None:
             degree - 1 <= node.attrs.get("level", 0) < level,
             (node.attrs.get("level", 0), degree, size),
         ),
-        "bootstrap": (plain and level == 1, (refreshed_level(p) if p.bootstrapping else -1, 1, 2)),
+        "bootstrap": (
+            plain and bool(p.bootstrapping and level == p.bootstrapping.input_level),
+            (refreshed_level(p) if p.bootstrapping else -1, 1, 2),
+        ),
         **dict.fromkeys(("rotate", "sum_rotations", "conjugate"), (size == 2, (level, degree, 2))),
         **dict.fromkeys(("times_i", "reply"), (plain, (level, 1, 2))),
         **dict.fromkeys(("add", "sub", "negate", "offset"), (True, (level, degree, size))),

@@ -3,6 +3,7 @@
 import copy
 import json
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -12,20 +13,22 @@ from kestrelc.ir.executable import Executable, Stage
 from kestrelc.ir.graph import Graph
 from kestrelc.ir.tensor import Array
 from kestrelc.program import checking
+from kestrelc.program.destinations import Destination
 from kestrelc.program.inputs import Arrays, Samples, named_arrays, stacked_samples
+from kestrelc.program.machine import machine_factor
 from kestrelc.program.outputs import check_files
-from kestrelc.program.targets import Target
 from kestrelc.runtime import arrays
 from kestrelc.runtime.atomic import write_files
+from kestrelc.runtime.calls import Service
 from kestrelc.runtime.client import input_shapes
-from kestrelc.runtime.engines import default_engine, open_engine
+from kestrelc.runtime.engines import check_available, default_engine, open_engine
 from kestrelc.runtime.engines.protocol import Engine
-from kestrelc.runtime.evaluator import Evaluator
 from kestrelc.runtime.failures import engine_errors
 from kestrelc.runtime.interpreter import interpreter
 from kestrelc.runtime.results import INSECURE
 from kestrelc.runtime.session import Progress, Session, silent
 from kestrelc.runtime.stored import PathLike
+from kestrelc.targets import TARGETS
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -35,7 +38,7 @@ class Program:
     """Made by `kestrelc.compile`, `compile_source` and `load`.
 
     Inputs are a mapping from names to anything that numpy can convert, or the path of a file of
-    arrays. An engine is "openfhe", "seal" or "sim", and by default the first that loads.
+    arrays. An engine is "vector", "openfhe", "seal" or "sim", and by default the program's target.
     """
 
     def __init__(
@@ -44,10 +47,12 @@ class Program:
         name: str,
         *,
         graphs: Mapping[str, Graph[Any]] | None = None,
-        host: Callable[[Engine], Evaluator] | None = None,
+        host: Callable[[Engine], Service] | None = None,
         made_from: Sequence[Path] = (),
         progress: Progress | None = None,
+        replan: "Callable[[str], Program] | None" = None,
     ) -> None:
+        self._replan = replan and cache(replan)
         self.executable, self.name = executable, name
         self._graphs, self._made_from, self._progress = graphs, made_from, progress or silent
         self._host = host or _interpreter_host(executable, self._progress)
@@ -61,16 +66,21 @@ class Program:
     @property
     def plan(self) -> dict[str, Any]:
         """What `kestrelc FILE --json` prints. Times are scaled to this machine."""
-        from kestrelc.runtime.machine import machine_factor
-
-        plan, factor = copy.deepcopy(self.executable.plan), machine_factor()
+        target = self.executable.client.parameters.target
+        plan, factor = copy.deepcopy(self.executable.plan), machine_factor(target)
         for part in (plan, *plan["stages"]):
             part["predicted_seconds"] *= factor
-        return plan | {"insecure": not plan["security_bits"]}
+        return plan | {"target": target, "insecure": not plan["security_bits"]}
 
     @property
     def input_shapes(self) -> dict[str, tuple[int, ...]]:
         return input_shapes(self.executable.client)
+
+    def planned_for(self, engine: str | None) -> "Program":
+        """This program, or its source compiled again if `engine` needs a plan of its own."""
+        if self._replan and engine in TARGETS and engine not in self.executable.client.engines:
+            return self._replan(engine)
+        return self
 
     def run(self, inputs: Arrays | None = None, engine: str | None = None) -> dict[str, Array]:
         """Encrypts, evaluates and decrypts. Keys are made once for each engine, and reused."""
@@ -91,7 +101,9 @@ class Program:
     def check(self, samples: Samples, engine: str | None = "sim") -> checking.CheckResult:
         """Runs every sample, counting refusals and measuring the error of the rest."""
         each = arrays.samples(stacked_samples(samples, self.input_shapes), self.input_shapes)
-        return checking.check(self.executable, self._session(engine), each, self._progress)
+        return checking.check(
+            self._runnable(engine).executable, self._session(engine), each, self._progress
+        )
 
     def graph(self, name: str) -> "nx.DiGraph[int]":
         """The graph after the pass of that name."""
@@ -110,17 +122,19 @@ class Program:
     def save(self, path: PathLike | None = None, *, report: PathLike | None = None) -> list[Path]:
         """Writes NAME.c, NAME.py, NAME.kc or DIR/, and an HTML report: all of them, or nothing."""
         files: list[tuple[Path, bytes]] = []
+        program = self
         if path is not None:
-            target = Target.named(path)
-            target.check(self._made_from)
+            destination = Destination.named(path)
+            destination.check(self._made_from)
+            program = self.planned_for(destination.engine)
             self._progress(f"writing {path}")
-            files += target.files(self.executable, self.name).items()
+            files += destination.files(program.executable, self.name).items()
         if report is not None:
             from kestrelc.backend.report import render_report
 
             check_files([Path(report)], self._made_from)
             self._progress(f"writing {report}")
-            page = render_report(self._all_graphs(), self.executable)
+            page = render_report(program._all_graphs(), program.executable)
             files.append((Path(report), page.encode()))
         written = [name for name, _ in files]
         check_files(written, self._made_from, new_folder=True)
@@ -131,8 +145,16 @@ class Program:
         given = self.executable.example if inputs is None else named_arrays(inputs)
         return arrays.conform(given, self.input_shapes)
 
+    def _runnable(self, engine: str | None) -> "Program":
+        if engine is not None and self._replan:
+            check_available(engine)
+        return self.planned_for(engine)
+
     def _session(self, engine: str | None) -> Session:
-        name, spec = engine or default_engine(), self.executable.client
+        if (other := self._runnable(engine)) is not self:
+            return other._session(engine)
+        spec = self.executable.client
+        name = engine or default_engine(spec)
         if name not in self._sessions:
             with engine_errors("accept the program's parameters"):
                 opened = open_engine(spec, engine)
@@ -154,7 +176,7 @@ class Program:
         return graphs[name]
 
 
-def _interpreter_host(executable: Executable, progress: Progress) -> Callable[[Engine], Evaluator]:
+def _interpreter_host(executable: Executable, progress: Progress) -> Callable[[Engine], Service]:
     numbers = {stage.name: number for number, stage in enumerate(executable.stages, 1)}
 
     def observer(stage: Stage) -> None:

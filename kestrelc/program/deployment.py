@@ -30,6 +30,10 @@ Message = PathLike | bytes
 REQUESTS_AHEAD = 128
 
 
+def _planned_for_key(program: Program | PathLike, key: Stored) -> Program | PathLike:
+    return program.planned_for(key.label().engine) if isinstance(program, Program) else program
+
+
 def _client_spec(client: Program | PathLike) -> tuple[ClientSpec, str]:
     if isinstance(client, Program):
         return client.executable.client, f"the program {client.name}"
@@ -41,8 +45,9 @@ class Client:
     """Holds the secret key. `client` is a NAME.client.json, or the program itself."""
 
     def __init__(self, client: Program | PathLike, key: PathLike) -> None:
-        self.spec, origin = _client_spec(client)
-        self._holder = KeyHolder(self.spec, origin, Stored.of(key, "the secret key"))
+        stored = Stored.of(key, "the secret key")
+        self.spec, origin = _client_spec(_planned_for_key(client, stored))
+        self._holder = KeyHolder(self.spec, origin, stored)
 
     def encrypt(self, inputs: Arrays) -> bytes:
         """A request. Raises OutOfRangeError for what the client can already tell is outside."""
@@ -60,10 +65,12 @@ class Server:
     """
 
     def __init__(self, program: Program | PathLike, key: PathLike) -> None:
+        stored = Stored.of(key, "the keys")
+        program = _planned_for_key(program, stored)
         source = (
             executable_to_bytes(program.executable) if isinstance(program, Program) else program
         )
-        self._responder = Responder.of(Stored.of(source, "the program"), Stored.of(key, "the keys"))
+        self._responder = Responder.of(Stored.of(source, "the program"), stored)
 
     def check_request(self, request: Message) -> None:
         """Raises if its header shows that it is not for this program and these keys."""
@@ -100,7 +107,7 @@ class Server:
 
 def keygen(client: Program | PathLike, directory: PathLike, engine: str | None = None) -> KeyFiles:
     """Writes secret.key and eval.keys into `directory`, and never over existing keys."""
-    spec, _ = _client_spec(client)
+    spec, _ = _client_spec(client.planned_for(engine) if isinstance(client, Program) else client)
     check_folder(Path(directory))
     return write_keys(spec, Path(directory), engine)
 

@@ -1,6 +1,8 @@
 """The ways to get a program: from source, or from a file that was compiled earlier."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -30,6 +32,7 @@ class CompileOptions(TypedDict, total=False):
     max_upload: int | None
     guard: bool
     insecure: bool
+    target: str
 
 
 def compile(
@@ -96,21 +99,25 @@ def _compile(
 ) -> Program:
     from kestrelc.pipeline import compile_graph
 
+    def planned(source: TensorGraph, calibration: Mapping[str, Any] | None, target: str) -> Program:
+        compiled = compile_graph(source, calibration, replace(options, target=target), progress)
+        return Program(
+            compiled.executable,
+            file.stem if file else "program",
+            graphs=compiled.graphs,
+            made_from=paths_among(file, calibrate),
+            progress=progress,
+            replan=partial(planned, source, calibration),
+        )
+
     try:
         source = parse()
         leaves = source.find("input", "public")
         shapes = {leaf["name"]: outside_shape(leaf["dims"], source.sizes) for leaf in leaves}
         calibration = None if calibrate is None else stacked_samples(calibrate, shapes)
-        compiled = compile_graph(source, calibration, options, progress)
+        return planned(source, calibration, options.target)
     except CompileError:
         raise
     except KestrelError as error:
         # The readers of arrays serve the run time too, and cannot know who is calling.
         raise CompileError(error.message, error.span, error.hint) from None
-    return Program(
-        compiled.executable,
-        file.stem if file else "program",
-        graphs=compiled.graphs,
-        made_from=paths_among(file, calibrate),
-        progress=progress,
-    )

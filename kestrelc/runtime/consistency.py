@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from kestrelc.errors import KestrelError
-from kestrelc.ir.chain import MAX_FIRST_BITS, SECURE_BITS
 from kestrelc.ir.evaluate import evaluate
 from kestrelc.ir.executable import Executable, Instruction
 from kestrelc.ir.placement import Placement
+from kestrelc.ir.security import SECURE_BITS
 from kestrelc.ir.spec import ClientSpec, Parameters, rotation_steps
 from kestrelc.ir.tensor import Axes, Tensor, compute, outside_shape, union
 from kestrelc.runtime.arrays import conform
@@ -19,6 +19,9 @@ from kestrelc.runtime.client import input_shapes
 from kestrelc.runtime.container import damaged
 from kestrelc.runtime.engines.simulator import Simulator
 from kestrelc.runtime.interpreter import interpreter
+from kestrelc.runtime.vector.checks import check_chain
+from kestrelc.targets import TARGETS
+from kestrelc.targets.primes import MAX_FIRST_BITS
 
 # Far above anything that compiles. They only keep a wrong number from taking all the memory.
 _MOST_LEVELS = 1000
@@ -39,6 +42,9 @@ def rehearsing(origin: str) -> Iterator[None]:
 def check_client(spec: ClientSpec, origin: str) -> None:
     with rehearsing(origin):
         _check_parameters(spec.parameters)
+        _require(("vector" in spec.engines) == bool(spec.parameters.chain), "the engines")
+        if spec.parameters.chain:
+            check_chain(spec)
         _require(all(1 <= size <= 1 << _AXIS_BITS for size in spec.sizes.values()), "axis sizes")
         _require(0 < spec.rounding < math.inf, "rounding")
         _require(
@@ -75,7 +81,7 @@ def check_program(executable: Executable, origin: str) -> None:
         _require(stored == set(range(len(spec.reply_levels))), "the replies")
         rotations = {by for step in steps for by in _rotations(step, spec.parameters.slots)}
         _require(rotations <= set(spec.rotations), "the rotation keys")
-        # A new evaluator walks the program with no request, checking every register and level.
+        # A new service walks the program with no request, checking every register and level.
         interpreter(
             replace(executable, cache_bytes=0), Simulator(replace(spec.parameters, slots=1))
         )
@@ -108,7 +114,10 @@ def _check_parameters(p: Parameters) -> None:
     _require(0 < p.scale_bits <= p.first_bits <= MAX_FIRST_BITS, "the sizes of the primes")
     _require(0 < p.digits <= p.levels + 1 <= _MOST_LEVELS, "the levels")
     _require(0 < p.special_primes <= _MOST_LEVELS, "the special primes")
-    _require(len(p.primes) == (0 if p.bootstrapping else p.levels + 1), "the primes")
+    _require(p.target in TARGETS and (p.target == "vector") == bool(p.chain), "the target")
+    _require(
+        len(p.primes) == (0 if p.bootstrapping and not p.chain else p.levels + 1), "the primes"
+    )
     _require(all(prime > 1 for prime in p.primes), "the primes")
 
 

@@ -11,10 +11,10 @@ from typing import IO
 from kestrelc.errors import KestrelError
 
 MAGIC = b"KESTRELC"
-VERSION = 2
-# Keys and ciphertexts have not changed since, so servers that were built then can still read them.
-_MESSAGE_VERSION = 1
-ENGINE_CODES = ("", "openfhe", "seal")
+VERSION = 3
+ENGINE_CODES = ("", "openfhe", "seal", "vector")
+# Their keys and ciphertexts have not changed since version 1, so older servers still read them.
+_FIRST_ENGINES = ("openfhe", "seal")
 
 _FIELDS = struct.Struct("<8sIIII64s32sQII")
 _VERSION_FIELD = slice(8, 12)
@@ -83,7 +83,7 @@ def write_container(stream: IO[bytes], label: Label, blobs: Iterable[Blob]) -> N
         count += 1
     fields = _FIELDS.pack(
         MAGIC,
-        VERSION if label.kind is Kind.PROGRAM else _MESSAGE_VERSION,
+        1 if label.engine in _FIRST_ENGINES else VERSION,
         label.kind,
         ENGINE_CODES.index(label.engine),
         label.security_bits,

@@ -8,14 +8,18 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future
 from functools import cached_property, lru_cache
 from typing import Any
+from weakref import WeakValueDictionary
 
 from kestrelc.errors import KestrelError
+from kestrelc.ir.executable import Executable
+from kestrelc.runtime.calls import Service
 from kestrelc.runtime.codecs import codec_for
 from kestrelc.runtime.container import Kind
 from kestrelc.runtime.engines import open_engine
-from kestrelc.runtime.evaluator import Evaluator
+from kestrelc.runtime.engines.protocol import Engine
+from kestrelc.runtime.engines.vector_engine import VectorEngine
 from kestrelc.runtime.failures import engine_errors
-from kestrelc.runtime.interpreter import interpreter
+from kestrelc.runtime.interpreter import Playing, interpreter
 from kestrelc.runtime.messages import Messages
 from kestrelc.runtime.store import read_executable
 from kestrelc.runtime.stored import Pairing, Stored
@@ -23,9 +27,11 @@ from kestrelc.runtime.stored import Pairing, Stored
 # How many key sets a worker process keeps loaded.
 RESIDENT_SERVERS = 2
 
-# An evaluator serves one request at a time, and OpenFHE's global key maps have no lock.
+# A service takes one request at a time, and OpenFHE's global key maps have no lock.
 _engine_lock = threading.Lock()
 _forked_after_openfhe = False
+# All the clients of a program share its weights and its working memory.
+_circuits: WeakValueDictionary[object, Any] = WeakValueDictionary()
 
 
 def _after_fork() -> None:
@@ -56,20 +62,27 @@ class Responder:
         return _resident, (self.program, self.keys, self.pairing)
 
     @cached_property
-    def _loaded(self) -> tuple[Evaluator, Messages]:
+    def _loaded(self) -> tuple[Service, Messages]:
         pairing = self.pairing
         with self.program.open() as stream:
             executable = read_executable(stream, self.program.origin)
         if executable.client.program_id != pairing.key.program_id:
             raise KestrelError(f"{self.program.origin} was replaced while it was being served")
-        with (
-            pairing.blobs(self.keys, Kind.EVALUATION_KEYS, 2) as blobs,
-            engine_errors(f"load {self.keys.origin}"),
-        ):
+        with engine_errors(f"load {self.keys.origin}"):
             engine = open_engine(executable.client, pairing.key.engine)
             codec = codec_for(engine)
-            codec.load_evaluation_keys(pairing.key.key_set, *blobs)
-        return interpreter(executable, engine), Messages(executable.client, codec, pairing)
+            with pairing.blobs(self.keys, Kind.EVALUATION_KEYS, codec.key_blobs) as blobs:
+                codec.load_evaluation_keys(pairing.key.key_set, blobs)
+        return self._service(executable, engine), Messages(executable.client, codec, pairing)
+
+    def _service(self, executable: Executable, engine: Engine) -> Service:
+        name = self.program.content, executable.client.program_id
+        if isinstance(engine, VectorEngine) and (circuit := _circuits.get(name)):
+            return Playing(circuit, engine)
+        made = interpreter(executable, engine)
+        if isinstance(made, Playing):
+            _circuits[name] = made.circuit
+        return made
 
     def __call__(self, request: Stored) -> bytes:
         if _forked_after_openfhe and self.pairing.key.engine == "openfhe":

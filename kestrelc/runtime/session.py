@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 
 from kestrelc.ir.spec import ClientSpec
 from kestrelc.ir.tensor import Array
+from kestrelc.runtime.calls import Service
 from kestrelc.runtime.client import make_request
 from kestrelc.runtime.engines.protocol import Engine
-from kestrelc.runtime.evaluator import Evaluator
 from kestrelc.runtime.failures import engine_errors, open_or_refuse
 
 Progress = Callable[[str], None]
@@ -25,7 +25,7 @@ class Session:
         self,
         spec: ClientSpec,
         engine: Engine,
-        host: Callable[[Engine], Evaluator],
+        host: Callable[[Engine], Service],
         progress: Progress,
     ) -> None:
         self._spec, self.engine = spec, engine
@@ -33,14 +33,14 @@ class Session:
         with engine_errors("prepare the program"):
             progress(f"making keys on {engine.name}")
             engine.generate_keys(spec.rotations, spec.conjugates)
-            progress("encoding constants")
-            self._evaluator = host(engine)
+            progress(f"preparing keys and constants on {engine.name}")
+            self._service = host(engine)
 
     def run(self, sample: Mapping[str, Array]) -> tuple[dict[str, Array], float]:
         """The outputs, and the seconds that the server's part took."""
         with self._one_at_a_time, engine_errors("run the program"):
             request = make_request(self._spec, self.engine, sample)
             start = time.perf_counter()
-            reply = self._evaluator.evaluate(request)
+            reply = self._service.evaluate(request)
             seconds = time.perf_counter() - start
             return open_or_refuse(self._spec, self.engine, reply), seconds

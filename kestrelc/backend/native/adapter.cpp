@@ -300,6 +300,10 @@ kestrel_ct kestrel_bootstrap(kestrel* k, kestrel_ct x, int shrink, int grow) {
     return value_of(k, [&] { return bootstrap(k->cc, x->ciphertext, shrink, grow); });
 }
 
+kestrel_ct kestrel_bootstrap_real(kestrel* k, kestrel_ct x, int shrink, int grow) {
+    return kestrel_bootstrap(k, x, shrink, grow);
+}
+
 kestrel_ct kestrel_rotate(kestrel* k, kestrel_ct x, int step) {
     return value_of(k, [&] { return k->cc->EvalRotate(x->ciphertext, step); });
 }

@@ -40,8 +40,10 @@ kestrel_ct kestrel_mul_plain(kestrel *k, kestrel_ct x, double factor,
 kestrel_ct kestrel_relinearize(kestrel *k, kestrel_ct x);
 kestrel_ct kestrel_rescale(kestrel *k, kestrel_ct x);
 kestrel_ct kestrel_drop(kestrel *k, kestrel_ct x, int level);
-/* x * 2^(grow - shrink), from level 1 to a high one. It needs |x| <= 2^shrink. */
+/* x * 2^(grow - shrink), from a low level to a high one. It needs |x| <= 2^shrink. */
 kestrel_ct kestrel_bootstrap(kestrel *k, kestrel_ct x, int shrink, int grow);
+/* The same for real slots, which a host may do with less work. */
+kestrel_ct kestrel_bootstrap_real(kestrel *k, kestrel_ct x, int shrink, int grow);
 
 /* Slot p of the result is slot p + step of x. */
 kestrel_ct kestrel_rotate(kestrel *k, kestrel_ct x, int step);

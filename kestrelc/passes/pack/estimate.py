@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kestrelc.ir.cost import Costs
 from kestrelc.ir.spec import Parameters
 from kestrelc.ir.tensor import Array
 from kestrelc.passes.pack.blocks import Block, Operand
 from kestrelc.passes.pack.layout import width
 from kestrelc.passes.pack.shapes import head_bits, live_diagonals
+from kestrelc.targets import target_of
+from kestrelc.targets.costs import Costs
 
 
 def _fold(costs: Costs, bits: Array) -> Array:
@@ -42,7 +43,9 @@ class Estimate:
     def __init__(self, block: Block, sizes: Mapping[str, int], p: Parameters, s: Any) -> None:
         self.block, self.sizes, self.p, self.s = block, sizes, p, s
         projected = bool(block.queries.fan_in)
-        self.top, self.low = Costs(p, p.levels - projected), Costs(p, 2 + 2 * projected)
+        self.costs = partial(target_of(p).costs, p)
+        self.top_level = p.levels - projected
+        self.top, self.low = self.costs(self.top_level), self.costs(2 + 2 * projected)
         self.giants, self.lanes = 2**s.giant_bits, 2**s.lane_bits
         self.babies = np.ceil(np.where(s.band, s.band, 2**s.diagonal_bits) / self.giants)
         self.inside = (s.lane_bits > 0) & (s.lanes_outside == 0)
@@ -93,8 +96,9 @@ class Estimate:
 
     def _softmax(self) -> Array:
         block, p, s = self.block, self.p, self.s
-        row = Costs(p, min(block.row_levels + 2, p.levels))
-        middle, inverse = Costs(p, (self.top.level + row.level) // 2), Costs(p, row.level // 2 + 1)
+        row_level = min(block.row_levels + 2, p.levels)
+        row, inverse = self.costs(row_level), self.costs(row_level // 2 + 1)
+        middle = self.costs((self.top_level + row_level) // 2)
         groups = self.row_tiles * np.where(s.skewed, self.giants // self.lanes, self.giants)
         merged = groups * np.ceil(self.columns / groups / np.where(self.inside, self.lanes, 1))
         exp = s.pair_scores * self.top.key_switch
@@ -174,7 +178,7 @@ class Estimate:
         if x.fan_in:
             # Padded heads leave the room that spares a projection half its diagonals.
             diagonals = np.where(self.head_fill > 0.75, 2, 1) * x.fan_in / 2.0**tokens.outermost
-            each = diagonals * (costs.encode + costs.mul_plain + costs.add)
+            each = diagonals * (costs.encode(self.p.slots) + costs.mul_plain + costs.add)
             each += 2 * np.sqrt(diagonals) * costs.key_switch + _fold(costs, tokens.outermost)
             seconds += np.where(paired, count, np.ceil(count / 2)) * each
         elif not x.uploaded:

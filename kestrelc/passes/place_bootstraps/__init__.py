@@ -12,22 +12,20 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
-from kestrelc.ir.cost import Costs, bootstrap_seconds
-from kestrelc.ir.noise import bootstrap_noise
+from kestrelc.ir.order import key_switches
 from kestrelc.ir.slot_graph import Cipher, SlotGraph, SlotInfo
 from kestrelc.ir.spec import Parameters, refreshed_level
-from kestrelc.ir.usage import key_switches
-from kestrelc.passes.levels import needed_levels, wants
+from kestrelc.passes.levels import wants
 from kestrelc.passes.noise_budget import SHORT_TAIL, slot_sensitivities
 from kestrelc.passes.place_bootstraps.placement import Problem
+from kestrelc.targets import target_of
 
 
 def tolerated_sizes(graph: SlotGraph, p: Parameters, error: float) -> dict[Cipher, float]:
     """The most that each ciphertext may be scaled down by, if its bootstrap may cost `error`."""
-    unit = SHORT_TAIL * bootstrap_noise(p)
-    return {
-        node: error / max(gain * unit, 1e-300) for node, gain in slot_sensitivities(graph).items()
-    }
+    unit, most = SHORT_TAIL * target_of(p).bootstrap_noise(p), 2.0 ** target_of(p).largest_shrink(p)
+    gains = slot_sensitivities(graph)
+    return {node: min(error / max(gain * unit, 1e-300), most) for node, gain in gains.items()}
 
 
 def _shrink(bound: float) -> int:
@@ -35,12 +33,15 @@ def _shrink(bound: float) -> int:
 
 
 def placement_problem(graph: SlotGraph, p: Parameters, tolerated: dict[Cipher, float]) -> Problem:
-    slope = (Costs(p, p.levels).key_switch - Costs(p, 0).key_switch) / p.levels
+    assert p.bootstrapping is not None
+    target = target_of(p)
+    top = target.highest_level(p)
+    slope = (target.costs(p, top).key_switch - target.costs(p, 0).key_switch) / top
     allowed = {
         node
         for node in graph
         if node.op not in ("upload", "reply", "settle")
-        and 2 ** _shrink(node.info.bound) <= min(tolerated[node], 2**30)
+        and 2 ** _shrink(node.info.bound) <= tolerated[node]
     }
     switches = {
         x: key_switches(x) + (x.op == "product") + 0.1 * len(x.args)
@@ -50,15 +51,21 @@ def placement_problem(graph: SlotGraph, p: Parameters, tolerated: dict[Cipher, f
     running = {node: slope * count for node, count in switches.items()}
     headroom = p.first_bits - p.scale_bits
     return Problem(
-        graph, p.levels, refreshed_level(p), headroom, allowed, bootstrap_seconds(p), running
+        graph,
+        top,
+        refreshed_level(p),
+        headroom,
+        allowed,
+        target.bootstrap_seconds(p, False),
+        running,
+        p.bootstrapping.input_level,
     )
 
 
 def place_bootstraps(
-    problem: Problem, chosen: Collection[Cipher], tolerated: dict[Cipher, float]
+    problem: Problem, chosen: Collection[Cipher], tolerated: dict[Cipher, float], share: bool
 ) -> SlotGraph:
-    graph = problem.graph
-    need = needed_levels(graph, problem.headroom, chosen, problem.refreshed)
+    graph, need = problem.graph, problem.levels(chosen)
 
     def reads_refreshed(node: Cipher, arg: Cipher) -> bool:
         return arg in chosen and node.op != "reply" and wants(node, need) <= problem.refreshed
@@ -76,10 +83,10 @@ def place_bootstraps(
         for node in nodes:
             args = [refreshed[x] if reads_refreshed(node, x) else image[x] for x in node.args]
             image[node] = new.copy_node(node, args)
-        for group in _pairs([node for node in nodes if node in chosen], tolerated):
-            refreshed.update(
-                zip(group, _refresh(new, [image[node] for node in group]), strict=True)
-            )
+        due = [node for node in nodes if node in chosen]
+        for group in _pairs(due, tolerated) if share else [[node] for node in due]:
+            made = _refresh(new, [image[node] for node in group], problem.input_level)
+            refreshed.update(zip(group, made, strict=True))
     return new.pruned()
 
 
@@ -100,7 +107,7 @@ def _pairs(nodes: list[Cipher], tolerated: dict[Cipher, float]) -> list[list[Cip
     return groups
 
 
-def _refresh(graph: SlotGraph, group: list[Cipher]) -> list[Cipher]:
+def _refresh(graph: SlotGraph, group: list[Cipher], level: int) -> list[Cipher]:
     graph.stage = f"refresh_{'_and_'.join(dict.fromkeys(x.info.stage for x in group))}"
     shrink = _joint_shrink(group)
 
@@ -111,11 +118,16 @@ def _refresh(graph: SlotGraph, group: list[Cipher]) -> list[Cipher]:
 
     if len(group) == 1:
         return [
-            graph.intern("bootstrap", group, {"shrink": shrink, "grow": shrink}, like(group[0]))
+            graph.intern(
+                "bootstrap",
+                group,
+                {"shrink": shrink, "grow": shrink, "from_level": level},
+                like(group[0]),
+            )
         ]
     a, b = group
     joined = graph.apply("add", a, graph.apply("times_i", b))
-    half = graph.apply("bootstrap", joined, shrink=shrink, grow=shrink - 1)
+    half = graph.apply("bootstrap", joined, shrink=shrink, grow=shrink - 1, from_level=level)
     mirrored = graph.apply("conjugate", half)
     imaginary = graph.apply("sub", mirrored, half)
     return [

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kestrelc.ir.slot_graph import Cipher, SlotGraph
-from kestrelc.passes.levels import BOOTSTRAP_INPUT_LEVEL, needed_levels, reply_level, spends
+from kestrelc.passes.levels import needed_levels, reply_level, spends
 
 # Past these, the best placement found so far stands. Neither depends on the clock.
 MAX_VARIABLES, MAX_BRANCHES = 60_000, 50
@@ -24,10 +24,15 @@ class Problem:
     bootstrap_seconds: float
     # What each level that a node runs at adds to its time.
     level_seconds: dict[Cipher, float]
+    # The level at which a bootstrap reads its operand.
+    input_level: int = 1
+
+    def levels(self, chosen: Collection[Cipher]) -> dict[Cipher, int]:
+        return needed_levels(self.graph, self.headroom, chosen, self.refreshed, self.input_level)
 
     def seconds(self, chosen: Collection[Cipher]) -> float:
         """Infinite if the chain is too short for this placement."""
-        need = needed_levels(self.graph, self.headroom, chosen, self.refreshed)
+        need = self.levels(chosen)
         if max(need.values()) > self.top:
             return np.inf
         running = sum(need[node] * seconds for node, seconds in self.level_seconds.items())
@@ -44,7 +49,7 @@ def as_late_as_possible(problem: Problem) -> set[Cipher]:
         for arg in node.args:
             wanted = floor[node] + spends(node)
             rescued = node.op != "reply" and arg in problem.allowed and wanted <= problem.refreshed
-            floor[arg] = max(floor[arg], min(wanted, BOOTSTRAP_INPUT_LEVEL) if rescued else wanted)
+            floor[arg] = max(floor[arg], min(wanted, problem.input_level) if rescued else wanted)
     level: dict[Cipher, int] = {}
     chosen = set()
     for node in graph:
@@ -85,7 +90,7 @@ def cheapest(problem: Problem) -> set[Cipher]:
     for node in graph:
         for k in range(2, reach[node] + 1):
             require(node, k - 1, index[node, k], False)
-        require(node, BOOTSTRAP_INPUT_LEVEL, index[node, 0], False)
+        require(node, problem.input_level, index[node, 0], False)
         if node.op == "reply" and (level := reply_level(node, problem.headroom)):
             require(node.args[0], level, None, False)
         for arg in dict.fromkeys(node.args) if node.op != "reply" else ():

@@ -1,19 +1,24 @@
 """Each engine's keys and ciphertexts, as the blobs of a container."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from kestrelc.errors import KestrelError
 from kestrelc.runtime.codecs.openfhe_codec import OpenFHECodec
 from kestrelc.runtime.codecs.seal_codec import SEALCodec
+from kestrelc.runtime.codecs.vector_codec import VectorCodec
 from kestrelc.runtime.container import Blob
 from kestrelc.runtime.engines.openfhe_engine import OpenFHE
 from kestrelc.runtime.engines.protocol import Ciphertext, Engine
 from kestrelc.runtime.engines.seal_engine import SEAL
+from kestrelc.runtime.engines.vector_engine import VectorEngine
 
 
 class Codec(Protocol):
     """A blob that is yielded can be read only until the next is asked for."""
+
+    # How many blobs the evaluation keys take.
+    key_blobs: int
 
     def name_key_set(self) -> str:
         """32 hexadecimal digits, for keys that have just been made."""
@@ -24,9 +29,7 @@ class Codec(Protocol):
 
     def save_evaluation_keys(self) -> Iterator[Blob]: ...
 
-    def load_evaluation_keys(
-        self, key_set: str, relinearization: Blob, rotations: Blob
-    ) -> None: ...
+    def load_evaluation_keys(self, key_set: str, blobs: Sequence[Blob]) -> None: ...
 
     def save_ciphertext(self, x: Ciphertext) -> Iterator[Blob]: ...
 
@@ -34,11 +37,13 @@ class Codec(Protocol):
 
 
 def codec_for(engine: Engine) -> Codec:
+    if isinstance(engine, VectorEngine):
+        return VectorCodec(engine)
     if isinstance(engine, OpenFHE):
         return OpenFHECodec(engine)
     if isinstance(engine, SEAL):
         return SEALCodec(engine)
     raise KestrelError(
         "the simulator encrypts nothing, so it makes no key or ciphertext files",
-        hint="use openfhe or seal, or try the program with run or check",
+        hint="use a real engine, or try the program with run or check",
     )

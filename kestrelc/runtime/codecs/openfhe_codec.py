@@ -1,15 +1,17 @@
 """OpenFHE's binary serialisation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from kestrelc.runtime.codecs.scratch import named_copy, saved_by_name
 from kestrelc.runtime.container import Blob
 from kestrelc.runtime.engines.openfhe_engine import OpenFHE
 from kestrelc.runtime.engines.protocol import Ciphertext
+from kestrelc.runtime.scratch import named_copy, saved_by_name
 
 
 class OpenFHECodec:
     """Evaluation keys live in global maps, under the tag that every ciphertext carries."""
+
+    key_blobs = 2
 
     def __init__(self, engine: OpenFHE) -> None:
         self._engine, self._fhe, self._binary = engine, engine.fhe, engine.fhe.BINARY
@@ -33,8 +35,8 @@ class OpenFHECodec:
         else:
             yield Blob.of(b"")
 
-    def load_evaluation_keys(self, key_set: str, relinearization: Blob, rotations: Blob) -> None:
-        cc = self._engine.cc
+    def load_evaluation_keys(self, key_set: str, blobs: Sequence[Blob]) -> None:
+        cc, (relinearization, rotations) = self._engine.cc, blobs
         # Loading a relinearisation key twice throws. It comes last, so it vouches for the others.
         if key_set in cc.GetAllEvalMultKeys():
             return

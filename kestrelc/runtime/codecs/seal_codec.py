@@ -1,20 +1,22 @@
 """SEAL's own serialisation."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from kestrelc.runtime.codecs.scratch import named_copy, saved_by_name
 from kestrelc.runtime.container import Blob
 from kestrelc.runtime.engines.protocol import Ciphertext
 from kestrelc.runtime.engines.seal_engine import SEAL
+from kestrelc.runtime.scratch import named_copy, saved_by_name
 
 # Where the header of every object of SEAL's has its major and minor version.
 _RELEASE_BYTES = slice(3, 5)
 
 
 class SEALCodec:
+    key_blobs = 2
+
     def __init__(self, engine: SEAL) -> None:
         self._engine = engine
 
@@ -50,9 +52,9 @@ class SEALCodec:
         yield from saved_by_name(self._engine.relin_keys.save)
         yield from saved_by_name(self._engine.galois_keys.save)
 
-    def load_evaluation_keys(self, key_set: str, relinearization: Blob, rotations: Blob) -> None:
-        self._load(self._engine.relin_keys, relinearization)
-        self._load(self._engine.galois_keys, rotations)
+    def load_evaluation_keys(self, key_set: str, blobs: Sequence[Blob]) -> None:
+        self._load(self._engine.relin_keys, blobs[0])
+        self._load(self._engine.galois_keys, blobs[1])
 
     def save_ciphertext(self, x: Ciphertext) -> Iterator[Blob]:
         return saved_by_name(x.save)

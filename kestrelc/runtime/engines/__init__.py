@@ -5,28 +5,58 @@ from collections.abc import Callable
 from functools import cache
 
 from kestrelc.errors import KestrelError
-from kestrelc.ir.spec import ClientSpec, Parameters
+from kestrelc.ir.spec import ClientSpec
 from kestrelc.runtime.engines.openfhe_engine import OpenFHE, load_openfhe
 from kestrelc.runtime.engines.protocol import Engine
 from kestrelc.runtime.engines.seal_engine import SEAL
 from kestrelc.runtime.engines.simulator import Simulator
+from kestrelc.runtime.engines.vector_engine import VectorEngine
 
-ENGINES: dict[str, Callable[[Parameters], Engine]] = {
-    "openfhe": OpenFHE,
-    "seal": SEAL,
-    "sim": Simulator,
+ENGINES: dict[str, Callable[[ClientSpec], Engine]] = {
+    "vector": VectorEngine,
+    "openfhe": lambda spec: OpenFHE(spec.parameters),
+    "seal": lambda spec: SEAL(spec.parameters),
+    "sim": lambda spec: Simulator(spec.parameters),
 }
 GET_OPENFHE = "use Python 3.10 on x86-64 Linux (or 3.12 on Ubuntu 24.04) to get OpenFHE"
 
 
 @cache
-def default_engine() -> str:
-    """OpenFHE wherever its package loads, and SEAL elsewhere. Never the simulator."""
+def openfhe_loads() -> bool:
     try:
         load_openfhe()
     except ImportError:
-        return "seal"
-    return "openfhe"
+        return False
+    return True
+
+
+def default_engine(spec: ClientSpec) -> str:
+    """The program's target. SEAL stands in for an OpenFHE that does not load, if it can."""
+    target = spec.parameters.target
+    stands_in = target == "openfhe" and "seal" in spec.engines and not openfhe_loads()
+    return "seal" if stands_in else target
+
+
+def check_available(name: str) -> None:
+    if name not in ENGINES:
+        raise KestrelError(f"no engine is called {name!r}", hint=f"choose from {list(ENGINES)}")
+    if name == "openfhe" and not openfhe_loads():
+        hint = f"{GET_OPENFHE}, or compile the source for the default engine, vector"
+        raise KestrelError("OpenFHE's package does not load here", hint=hint)
+
+
+def check_planned(spec: ClientSpec, name: str) -> None:
+    if name not in spec.engines:
+        bootstraps = name == "seal" and spec.parameters.bootstrapping
+        reason = (
+            "it bootstraps, which SEAL cannot"
+            if bootstraps
+            else f"it was planned for {spec.parameters.target}"
+        )
+        raise KestrelError(
+            f"this program cannot run on {name}: {reason}",
+            hint=f"compile its source again with --target {name}",
+        )
 
 
 @cache
@@ -36,19 +66,10 @@ def _mention_fallback() -> None:
 
 def open_engine(spec: ClientSpec, name: str | None = None) -> Engine:
     """An engine with the program's parameters and no keys."""
-    chosen = name or default_engine()
-    if chosen not in ENGINES:
-        raise KestrelError(f"no engine is called {chosen!r}", hint=f"choose from {list(ENGINES)}")
-    if chosen not in spec.engines:
-        reason = (
-            "it bootstraps, which SEAL cannot"
-            if spec.parameters.bootstrapping
-            else "its keys would not fit the memory limit there"
-        )
-        hint = GET_OPENFHE if default_engine() == "seal" else "run it on openfhe"
-        raise KestrelError(f"this program cannot run on {chosen}: {reason}", hint=hint)
-    if chosen == "openfhe" and default_engine() != "openfhe":
-        raise KestrelError("OpenFHE's package does not load here", hint=GET_OPENFHE)
-    if name is None and chosen == "seal":
+    chosen = name or default_engine(spec)
+    if chosen in ENGINES:
+        check_planned(spec, chosen)
+    check_available(chosen)
+    if name is None and chosen != spec.parameters.target:
         _mention_fallback()
-    return ENGINES[chosen](spec.parameters)
+    return ENGINES[chosen](spec)

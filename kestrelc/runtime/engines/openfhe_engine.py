@@ -200,7 +200,7 @@ class OpenFHE:
         keys = self.cc.GetEvalAutomorphismKeyMap(x.GetKeyTag())
         return self.cc.EvalAutomorphism(x, 2 * self.parameters.ring_dim - 1, keys)
 
-    def bootstrap(self, x: Ciphertext, shrink: int, grow: int) -> Ciphertext:
+    def bootstrap(self, x: Ciphertext, shrink: int, grow: int, real: bool) -> Ciphertext:
         settings = self.parameters.bootstrapping
         assert settings is not None
         rough = self._refresh(x, shrink)

@@ -12,18 +12,10 @@ Plaintext = Any
 
 
 class Engine(Protocol):
-    """Holds at most one key set. Operands of a sum or product share their level.
-
-    No method changes an operand, except `accumulate`.
-    """
+    """Holds at most one key set."""
 
     name: str
     parameters: Parameters
-    # How many operations it is worth running at once.
-    workers: int
-
-    def share_cores(self, among: int) -> None:
-        """The calling thread's next operations will run beside `among` - 1 others."""
 
     def generate_keys(self, rotations: Sequence[int], conjugates: bool) -> None: ...
 
@@ -31,6 +23,19 @@ class Engine(Protocol):
 
     def decrypt(self, x: Ciphertext) -> Array:
         """The complex slots, noise and all."""
+
+
+class SteppedEngine(Engine, Protocol):
+    """One that is called for each operation. Operands of a sum or product share their level.
+
+    No method changes an operand, except `accumulate`.
+    """
+
+    # How many operations it is worth running at once.
+    workers: int
+
+    def share_cores(self, among: int) -> None:
+        """The calling thread's next operations will run beside `among` - 1 others."""
 
     def encode(self, values: Array | float, level: int, degree: int) -> Plaintext:
         """A number, or a vector that repeats to fill the slots."""
@@ -76,5 +81,5 @@ class Engine(Protocol):
 
     def conjugate(self, x: Ciphertext) -> Ciphertext: ...
 
-    def bootstrap(self, x: Ciphertext, shrink: int, grow: int) -> Ciphertext:
-        """x * 2 ** (grow - shrink), from level 1 to `refreshed_level`. Needs |x| <= 2 ** shrink."""
+    def bootstrap(self, x: Ciphertext, shrink: int, grow: int, real: bool) -> Ciphertext:
+        """x * 2 ** (grow - shrink), at `refreshed_level`. Needs |x| <= 2 ** shrink."""

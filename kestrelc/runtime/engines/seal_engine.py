@@ -9,16 +9,14 @@ from typing import Any
 import numpy as np
 
 from kestrelc.errors import KestrelError
+from kestrelc.ir.chain import galois_element
 from kestrelc.ir.spec import Parameters
 from kestrelc.ir.tensor import Array
 from kestrelc.runtime.engines.protocol import Ciphertext, Plaintext
+from kestrelc.runtime.vector.slots import seal_order
 
 # SEAL's own security table ends here. Larger rings were checked by the compiler alone.
 LARGEST_CHECKED_RING = 1 << 15
-
-
-def _conjugate_odd(slots: Array) -> Array:
-    return np.where(np.arange(len(slots)) % 2, slots.conj(), slots)
 
 
 class SEAL:
@@ -62,12 +60,9 @@ class SEAL:
         generator = self.seal.KeyGenerator(self.context)
         self.secret_key = generator.secret_key()
         generator.create_relin_keys(self.relin_keys)
-        elements = [*map(self._galois_element, rotations)]
+        elements = [galois_element(step, self.parameters.ring_dim) for step in rotations]
         elements += [2 * self.parameters.ring_dim - 1] * conjugates
         generator.create_galois_keys(elements, self.galois_keys)
-
-    def _galois_element(self, step: int) -> int:
-        return pow(-3, step % (self.parameters.ring_dim // 2), 2 * self.parameters.ring_dim)
 
     def _new(self, operation: Callable[..., None], *operands: Any) -> Ciphertext:
         result = self.seal.Ciphertext()
@@ -81,7 +76,7 @@ class SEAL:
     def decrypt(self, x: Ciphertext) -> Array:
         plain = self.seal.Plaintext()
         self.seal.Decryptor(self.context, self.secret_key).decrypt(x, plain)
-        copies = _conjugate_odd(np.array(self.encoder.decode_complex(plain)))
+        copies = seal_order(np.array(self.encoder.decode_complex(plain)))
         slots: Array = copies.reshape(-1, self.parameters.slots).mean(0)
         return slots
 
@@ -91,7 +86,7 @@ class SEAL:
     def _encode(self, values: Array | float, level: int, scale: float) -> Plaintext:
         plain, slots = self.seal.Plaintext(), self.parameters.ring_dim // 2
         if not isinstance(values, float):
-            values = _conjugate_odd(np.resize(values, slots)).tolist()
+            values = seal_order(np.resize(values, slots)).tolist()
         self.encoder.encode(values, self.level_ids[level], scale, plain)
         if plain.is_zero():
             # SEAL refuses to multiply by zero. One unit in the last place is as good.
@@ -139,7 +134,7 @@ class SEAL:
         return self._new(self.evaluator.mod_switch_to, x, self.level_ids[level])
 
     def rotate(self, x: Ciphertext, step: int) -> Ciphertext:
-        element = self._galois_element(step)
+        element = galois_element(step, self.parameters.ring_dim)
         return self._new(self.evaluator.apply_galois, x, element, self.galois_keys)
 
     def hoist(self, x: Ciphertext) -> Any:
@@ -154,5 +149,5 @@ class SEAL:
     def conjugate(self, x: Ciphertext) -> Ciphertext:
         return self._new(self.evaluator.complex_conjugate, x, self.galois_keys)
 
-    def bootstrap(self, x: Ciphertext, shrink: int, grow: int) -> Ciphertext:
+    def bootstrap(self, x: Ciphertext, shrink: int, grow: int, real: bool) -> Ciphertext:
         raise KestrelError("SEAL cannot bootstrap")

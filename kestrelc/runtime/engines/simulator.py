@@ -1,4 +1,4 @@
-"""A numpy model of CKKS, with its noise and its overflow. It encrypts nothing."""
+"""A numpy model of CKKS, with the noise and the overflow of the plan's target. It encrypts nothing."""
 
 import math
 from collections.abc import Sequence
@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from kestrelc.ir.noise import Noise, bootstrap_noise
 from kestrelc.ir.spec import Parameters, refreshed_level
 from kestrelc.ir.tensor import Array
 from kestrelc.runtime.engines.protocol import Plaintext
+from kestrelc.targets import target_of
 
 # Stands for any modulus too large for float64 to wrap around meaningfully.
 HUGE = 2.0**200
@@ -29,7 +29,8 @@ class Simulator:
 
     def __init__(self, parameters: Parameters, seed: int = 0) -> None:
         self.parameters = parameters
-        self.noise = Noise.of(parameters)
+        self.target = target_of(parameters)
+        self.noise = self.target.noise(parameters)
         self.scale = 2.0**parameters.scale_bits
         self.primes = (
             parameters.primes
@@ -149,9 +150,8 @@ class Simulator:
     def conjugate(self, x: Simulated) -> Simulated:
         return self._switched(x, x.slots.conj())
 
-    def bootstrap(self, x: Simulated, shrink: int, grow: int) -> Simulated:
-        slots = x.slots / 2.0**shrink
-        # Past its range, the sine that stands in for reduction modulo q0 returns nonsense.
-        deviation = bootstrap_noise(self.parameters) if np.abs(slots).max() <= 2 else 1.0
-        slots = slots + self._gaussian(deviation)
-        return Simulated(slots * 2.0**grow, refreshed_level(self.parameters))
+    def bootstrap(self, x: Simulated, shrink: int, grow: int, real: bool) -> Simulated:
+        p = self.parameters
+        slots = self.target.bootstrapped(p, x.slots / 2.0**shrink)
+        noise = self._gaussian(1.0 if slots is None else self.target.bootstrap_noise(p))
+        return Simulated(((0 if slots is None else slots) + noise) * 2.0**grow, refreshed_level(p))

@@ -13,22 +13,27 @@ from kestrelc.runtime.stored import PathLike
 
 
 @dataclass(frozen=True)
-class Target:
+class Destination:
     path: Path
     # ".c", ".py", ".kc", or "/" for a server's project.
     kind: str
 
     @staticmethod
-    def named(name: PathLike) -> "Target":
+    def named(name: PathLike) -> "Destination":
         path = Path(name)
         if names_folder(name):
-            return Target(path, "/")
+            return Destination(path, "/")
         if path.suffix not in (".c", ".py", ".kc"):
             raise KestrelError(
                 f"cannot tell what to write to {name}",
                 hint="end the name in .c, .py or .kc, or in / for a native server's project",
             )
-        return Target(path, path.suffix)
+        return Destination(path, path.suffix)
+
+    @property
+    def engine(self) -> str | None:
+        """The one that its code calls, if it is tied to one."""
+        return "openfhe" if self.kind in (".py", "/") else None
 
     def check(self, inputs: Iterable[Path]) -> None:
         """As much as can be told before compiling."""

@@ -1,0 +1,116 @@
+"""Hybrid key switching and rescaling on polynomials (Han and Ki, 2020), recorded on a tape.
+
+A key switch splits a polynomial into digits, raises each to the special primes P as well, and sums
+their products with the key. That gives P times the result. Dividing by P is a step of its own, so
+that several results can be summed first, and so that a rescale can share it.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from kestrelc.errors import KestrelError
+from kestrelc.ir.chain import Chain, SwitchingKey
+from kestrelc.runtime.vector.tape import Poly, Row, Tape, Term
+
+Pair = tuple[Poly, Poly]
+
+
+@lru_cache(maxsize=4096)
+def _crt(primes: tuple[int, ...]) -> tuple[int, list[int]]:
+    """A factor f and the cofactors c, such that x = sum of c[i] * (f * x modulo primes[i])."""
+    modulus = math.prod(primes)
+    cofactors = [modulus // prime for prime in primes]
+    return pow(sum(cofactors), -1, modulus), cofactors
+
+
+_inverse = lru_cache(maxsize=1 << 14)(lambda number, modulus: pow(number, -1, modulus))
+
+
+class Switching:
+    def __init__(self, tape: Tape, chain: Chain, keys: Iterable[SwitchingKey]) -> None:
+        self.tape, self.chain = tape, chain
+        self._keys = {chain.kind(key): key for key in keys}
+        # Both halves of each digit of each key that is read. They are given at every playing.
+        self.key_polys: dict[SwitchingKey, list[Pair]] = {}
+
+    def _key(self, element: int, level: int) -> list[Pair]:
+        key = self._keys.get(self.chain.kind(SwitchingKey(element, level)))
+        if key is None or key.level < level:
+            raise KestrelError(f"the program has no key for X -> X^{element} at level {level}")
+        if key not in self.key_polys:
+            rows, size = self.chain.extended_rows(key.level, element), self.tape.ring.size
+            self.key_polys[key] = [
+                (Poly(rows, size, given=True), Poly(rows, size, given=True))
+                for _ in self.chain.digits(key.level, element)
+            ]
+        return self.key_polys[key]
+
+    def raised_digits(self, x: Poly, level: int) -> list[Poly]:
+        """Each lacks its own rows, which are those of x. It may be off by a small multiple of its
+        modulus, which the key cancels."""
+        tape, digits, rows = self.tape, self.chain.digits(level), self.chain.extended_rows(level)
+        bases = [_crt(self.chain.primes[digit.start : digit.stop]) for digit in digits]
+        parts = [
+            tape.to_coefficients(x, digit, f) for digit, (f, _) in zip(digits, bases, strict=True)
+        ]
+        raised = [tape.new(rows) for _ in digits]
+        for target, part, (_, cofactors) in zip(raised, parts, bases, strict=True):
+            terms = [(Row(part, j), c) for j, c in zip(part.rows, cofactors, strict=True)]
+            for others in (range(rows.start, part.rows.start), range(part.rows.stop, rows.stop)):
+                tape.sums([target], [terms], others)
+                tape.to_values(target, others)
+        return raised
+
+    def key_product(
+        self,
+        x: Poly,
+        raised: Sequence[Poly],
+        element: int,
+        level: int,
+        added: Sequence[Poly],
+        extended: bool,
+    ) -> Pair:
+        """P times x under the key, plus the polynomials `added`, which may be `extended` too."""
+        chain, key = self.chain, self._key(element, level)
+        special, digits = chain.special_rows(level, element), chain.digits(level, element)
+        weight = 1 if extended else chain.modulus(special)
+        results = [self.tape.new(chain.extended_rows(level, element)) for _ in range(2)]
+        for rows in (special, *digits):
+            factors = [x if rows is own else y for own, y in zip(digits, raised, strict=True)]
+            sums: list[list[Term]] = [
+                [(factor, halves[half]) for factor, halves in zip(factors, key, strict=False)]
+                for half in range(2)
+            ]
+            for terms, y in zip(
+                sums, added if extended or rows is not special else (), strict=False
+            ):
+                terms.append((y, weight))
+            self.tape.sums(results, sums, rows)
+        return results[0], results[1]
+
+    def divided(self, polys: Sequence[Poly], dropped: Sequence[range], kept: range) -> list[Poly]:
+        """Each over the product of the `dropped` primes, rounded to the nearest.
+
+        The multiple of that product by which the conversion overflows is worked out in floating
+        point, and taken off (Halevi, Polyakov and Shoup, 2019). So the only error is the rounding.
+        """
+        tape, modulus = self.tape, self.chain.modulus(kept)
+        primes = tuple(self.chain.primes[j] for rows in dropped for j in rows)
+        parts = [
+            [tape.to_coefficients(x, rows, _crt(primes)[0]) for rows in dropped] for x in polys
+        ]
+        remainders = [[Row(part, j) for part in each for j in part.rows] for each in parts]
+        weights = [-_inverse(prime, modulus) for prime in primes]
+        sums: list[list[Term]] = [[*zip(rows, weights, strict=True)] for rows in remainders]
+        for job, (terms, rows) in enumerate(zip(sums, remainders, strict=True)):
+            if len(primes) > 1:
+                terms.append((tape.overflow(rows, job % 2), 1))
+        results = []
+        for x, terms in zip(polys, sums, strict=True):
+            correction = tape.sum(terms, kept)
+            tape.to_values(correction, kept)
+            results.append(
+                tape.sum([(x, _inverse(math.prod(primes), modulus)), (correction, 1)], kept)
+            )
+        return results
