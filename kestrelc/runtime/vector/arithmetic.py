@@ -130,7 +130,7 @@ class Arithmetic:
         """Extended."""
         *pair, square = x.polys
         assert len(pair) == 2
-        raised = self.switching.raised_digits(square, level)
+        raised = self.switching.raised_digits(square, level, RELINEARIZE)
         return Cipher(
             self.switching.key_product(square, raised, RELINEARIZE, level, pair, False), level, True
         )
@@ -144,7 +144,7 @@ class Arithmetic:
         if x.extended:
             assert x.level == level
             (mask,) = self.lowered([replace(x, polys=(mask,))])[0].polys
-        raised, rows = self.switching.raised_digits(mask, level), self.chain.extended_rows(level)
+        raised, rows = self.switching.raised_digits(mask, level, elements[0]), self.chain.extended_rows(level)
         results = []
         for element in elements:
             pair = self.switching.key_product(mask, raised, element, level, [body], x.extended)
@@ -181,9 +181,7 @@ class Arithmetic:
         chain, tape, (first,) = self.chain, self.tape, self.chain.rows(0)
 
         def raised(poly: Poly, rows: range) -> Poly:
-            result = tape.sum([(Row(poly, first), 1)], rows)
-            tape.to_values(result, rows)
-            return result
+            return tape.converted([(Row(poly, first), 1)], rows)
 
         def switched(body: Poly, mask: Poly, element: int, to: int) -> list[Poly]:
             pair = self.switching.key_product(mask, [mask], element, to, [body], False)

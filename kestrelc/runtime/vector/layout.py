@@ -14,21 +14,22 @@ OPERATION, FIRST_PRIME, STOP_PRIME, ROW_SIZE, STEP_WORDS = range(5)
 HEADER_WORDS = 5
 
 # The operations, each with the words that follow the header.
-FORWARD = 0  # target, source
+FORWARD = 0  # target, source, and two rows to fetch meanwhile
 BACKWARD = 1  # target, source, a factor
 PERMUTE = 2  # target, source, the address of the indices
-OVERFLOW = 3  # target, then the column and the prime of each row
-SUMS = 4  # the number of operands, the operands, and for each sum: target, number of terms, terms
+CONVERT = 3  # target, whether it is exact, and for each row: its column, its prime, its weight
+SUMS = 4  # for each sum: target, the number of terms, and the terms
 
-# An operand of sums is a column of rows, and the prime of the one row to read, or OWN_ROW.
-# A term is an operand's number; a column of weights; and how many bits of a position to drop to
-# find its weight in a row, or NUMBER if the column holds the weight itself.
-OWN_ROW, NUMBER = -1, 63
+# A term is a column of rows, a column of weights, and how many bits of a position to drop to find
+# its weight in a row. That is NUMBER if the column holds the weight itself.
+NUMBER = 63
 
-# A job is one prime's share of a phase: the steps between two points where the threads meet.
-JOB_PRIME, JOB_START, JOB_STOP, JOB_AFTER = range(4)
-# Two counters of jobs, on separate cache lines.
-CLAIMED, FINISHED, COUNTER_WORDS = 0, 16, 32
+# A phase is the steps between two points where the threads meet. A job is a few primes' share of it.
+PHASE_START, PHASE_STOP, PHASE_JOBS = range(3)
+JOB_FIRST, JOB_STOP, MOST_JOB_PRIMES = 0, 1, 8
+# Each thread has a queue of jobs in each phase, on a cache line of its own. After the last queue
+# comes a count of the jobs that are finished.
+QUEUE_NEXT, QUEUE_STOP, QUEUE_WORDS = 0, 1, 8
 
 # The shortest row that can be transformed.
 SHORTEST_ROW = 64

@@ -1,7 +1,7 @@
 """Turns a tape into the tables that the kernels play: cuts it into phases, and finds its memory.
 
 Rows of different primes meet only where one is read as a `Row`. So a phase runs on until such a
-read needs what the phase itself wrote, and each prime's share of it is one job. A polynomial that
+read needs what the phase itself wrote, and until then the primes are independent. A polynomial that
 is made and used up within a phase lies in the thread's scratch memory, which stays in the cache.
 """
 
@@ -9,27 +9,40 @@ import struct
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from kestrelc.ir.tensor import Array
 from kestrelc.runtime.vector import layout
 from kestrelc.runtime.vector.ring import ROW_GAP
 from kestrelc.runtime.vector.tape import Poly, Row, Step, Tape
 
 # Rows that die in a phase are reused only after it, so a long one is cut short.
 _MOST_RETIRED = 64
-# The time of a transform, in terms of a sum. It only orders the jobs of a phase.
+# The time of a transform, in terms of a sum. It only shares a phase among the threads.
 _TRANSFORM_TERMS = 8
 
 
 def _operands(step: Step) -> Iterator[tuple[Poly, bool]]:
     """Each with whether it is read under other primes than its own."""
+    yield from ((row.poly, True) for row, _ in step.converted)
     for target, terms in zip(step.targets, step.terms, strict=True):
         yield target, False
         for x, weight in terms:
-            yield (x.poly, True) if isinstance(x, Row) else (x, False)
+            yield x, False
             if isinstance(weight, Poly):
                 yield weight, False
+
+
+class Phase(NamedTuple):
+    # In the linked steps.
+    start: int
+    stop: int
+    # For each prime, roughly.
+    work: Array
+    # Whether several primes read the same rows.
+    converts: bool
 
 
 class _Memory:
@@ -55,7 +68,7 @@ class Linked:
     def __init__(self, tape: Tape) -> None:
         self.ring = tape.ring
         self.steps, self.table, self.in_arena = array("q"), array("q"), array("q")
-        self.jobs: list[tuple[int, int, int, int]] = []
+        self.phases: list[Phase] = []
         self.marks: list[tuple[int, Callable[[], None]]] = []
         self.arena, self.scratch = _Memory(), _Memory()
         self.longest_step = 0
@@ -103,9 +116,9 @@ class Linked:
         for x in retired:
             first = self._columns[x] + x.rows.start
             self.arena.give(x.size, self.table[first : first + len(x.rows)])
-        before, longest_first = len(self.jobs), np.argsort(-work, kind="stable").tolist()
-        self.jobs += [(j, start, len(self.steps), before) for j in longest_first if work[j]]
-        self.marks += [(len(self.jobs), mark) for step in phase for mark in step.marks]
+        converts = any(len(step.converted) > 1 for step in phase)
+        self.phases.append(Phase(start, len(self.steps), work, converts))
+        self.marks += [(len(self.phases), mark) for step in phase for mark in step.marks]
 
     def _place(self, x: Poly, local: bool) -> None:
         start, count = len(self.table), len(x.rows)
@@ -138,35 +151,33 @@ class Linked:
             self.table.frombytes(struct.pack(f"{len(rows)}d", *residues))
         return self._numbers[number, rows]
 
-    def _source(self, x: Poly | Row, rows: range, size: int) -> tuple[int, int]:
-        if isinstance(x, Row):
-            return self._column(x.poly, range(x.prime, x.prime + 1), size), x.prime
-        return self._column(x, rows, size), layout.OWN_ROW
-
     def _sum_words(self, step: Step, size: int) -> list[int]:
-        rows, words = step.rows, []
-        read: dict[Poly | Row, int] = {}
+        rows, words = step.rows, list[int]()
         for target, terms in zip(step.targets, step.terms, strict=True):
             words += self._column(target, rows, size), len(terms)
             for x, weight in terms:
-                words.append(read.setdefault(x, len(read)))
+                words.append(self._column(x, rows, size))
                 if isinstance(weight, Poly):
                     shift = (size // weight.size).bit_length() - 1
                     words += self._column(weight, rows, size >> shift), shift
-                    if not shift:
-                        read.setdefault(weight, len(read))
                 else:
                     words += self._number(weight, rows), layout.NUMBER
-        return [len(read), *(word for x in read for word in self._source(x, rows, size)), *words]
+        return words
 
     def _words(self, step: Step, size: int) -> list[int]:
         if step.operation == layout.SUMS:
             return self._sum_words(step, size)
         rows, (terms,) = step.rows, step.terms
-        target, (source, factor) = self._column(step.targets[0], rows, size), terms[0]
-        if step.operation == layout.OVERFLOW:
-            return [target, *(word for x, _ in terms for word in self._source(x, rows, size))]
-        assert isinstance(source, Poly) and isinstance(factor, int)
+        target = self._column(step.targets[0], rows, size)
+        if step.operation == layout.CONVERT:
+            words = [target, int(step.exact)]
+            for (x, prime), weight in step.converted:
+                words += self._column(x, range(prime, prime + 1), size), prime, self._number(weight, rows)
+            return words
+        if step.operation == layout.FORWARD:
+            return [target, *(self._column(x, rows, size) for x, _ in terms)]
+        ((source, factor),) = terms
+        assert isinstance(factor, int)
         if step.indices is not None:
             self.kept.append(step.indices)
             return [target, self._column(source, rows, source.size), step.indices.ctypes.data]
@@ -187,4 +198,4 @@ def _is_temporary(x: Poly) -> bool:
 def _work(step: Step) -> int:
     transforms = step.operation in (layout.FORWARD, layout.BACKWARD)
     terms = _TRANSFORM_TERMS if transforms else sum(1 + len(terms) for terms in step.terms)
-    return terms * step.targets[0].size
+    return (terms + len(step.converted)) * step.targets[0].size

@@ -64,8 +64,7 @@ class Plain:
 
 def _values(tape: Tape, plain: Plain, rows: range) -> Poly:
     terms = [(Row(plain.limbs, k), _LIMB**k) for k in plain.limbs.rows]
-    values, full = tape.sum(terms, rows, plain.limbs.size), tape.ring.size
-    tape.to_values(values, rows)
+    values, full = tape.converted(terms, rows), tape.ring.size
     if 1 < full // values.size < SHORTEST_RUN:
         return tape.permuted(values, rows, _repeats(values.size, full))
     return values

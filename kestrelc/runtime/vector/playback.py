@@ -1,8 +1,9 @@
 """Plays a linked tape on all the cores."""
 
+import math
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numba
 import numpy as np
@@ -10,13 +11,29 @@ import numpy as np
 from kestrelc.ir.tensor import Array
 from kestrelc.runtime.vector import layout
 from kestrelc.runtime.vector.kernels.player import play
-from kestrelc.runtime.vector.linking import Linked
+from kestrelc.runtime.vector.linking import Linked, Phase
 from kestrelc.runtime.vector.ring import addresses, zero_rows
 from kestrelc.runtime.vector.tape import Poly, Tape
 
-# The calling thread comes back to Python this often, to hear of Ctrl-C.
-_JOBS_AT_A_TIME = 256
+# Threads come back to Python this often, to hear of Ctrl-C.
+_PHASES_AT_A_TIME = 16
 _NAP_SECONDS = 2e-5
+
+
+def _shares(phase: Phase, threads: int) -> list[list[tuple[int, int]]]:
+    """Each thread's jobs. They shrink towards the end of its queue, where others may take them."""
+    busy, shares = np.flatnonzero(phase.work), [list[tuple[int, int]]() for _ in range(threads)]
+    work = phase.work[busy]
+    owners = ((work.cumsum() - work / 2) * threads // max(work.sum(), 1)).astype(int)
+    for thread, jobs in enumerate(shares):
+        own = busy[owners == thread].tolist()
+        while own:
+            most = min(layout.MOST_JOB_PRIMES, math.ceil(0.7 * len(own))) if phase.converts else 1
+            taken = [j for j in own[:most] if j < own[0] + most]
+            jobs.append((taken[0], taken[-1] + 1))
+            del own[: len(taken)]
+        jobs.sort(key=lambda job: -phase.work[job[0] : job[1]].sum())
+    return shares
 
 
 class Playback:
@@ -25,17 +42,24 @@ class Playback:
     def __init__(self, tape: Tape, threads: int | None = None) -> None:
         linked = self._linked = Linked(tape)
         self._steps, self._table = np.array(linked.steps), np.array(linked.table)
-        self._jobs = np.array(linked.jobs, np.int64).reshape(-1, 4)
         self._arena = zero_rows(1, linked.arena.bytes // 8)
         self._table[np.array(linked.in_arena, np.int64)] += self._arena.ctypes.data
-        count = min(threads or numba.config.NUMBA_NUM_THREADS, len(tape.ring.primes))
+        threads = min(threads or numba.config.NUMBA_NUM_THREADS, len(tape.ring.primes))
+        self._scratch = [zero_rows(layout.MOST_JOB_PRIMES, linked.scratch.bytes // 8) for _ in range(threads)]
+        # The primes of a job are consecutive, so each has a row of its own.
         self._desks = [
-            (zero_rows(1, linked.scratch.bytes // 8), np.zeros(linked.longest_step, np.int64))
-            for _ in range(count)
+            (np.resize(addresses(rows), len(tape.ring.primes)), np.zeros(8 * linked.longest_step, np.int64))
+            for rows in self._scratch
         ]
-        pauses = range(_JOBS_AT_A_TIME, len(self._jobs), _JOBS_AT_A_TIME)
-        stops = [*linked.marks, *((job, None) for job in pauses), (len(self._jobs), None)]
-        self._stops = sorted(stops, key=lambda stop: stop[0])
+        self._phases = np.zeros((len(linked.phases), 3), np.int64)
+        self._queues = np.zeros((len(linked.phases), threads + 1, layout.QUEUE_WORDS), np.int64)
+        jobs: list[tuple[int, int]] = []
+        for phase, words, queues in zip(linked.phases, self._phases, self._queues, strict=True):
+            for own, queue in zip(_shares(phase, threads), queues, strict=False):
+                queue[[layout.QUEUE_NEXT, layout.QUEUE_STOP]] = len(jobs), len(jobs) + len(own)
+                jobs += own
+            words[:] = phase.start, phase.stop, len(jobs) - queues[0, layout.QUEUE_NEXT]
+        self._jobs = np.array(jobs, np.int64).reshape(-1, 2)
 
     def run(self, given: Mapping[Poly, Array]) -> None:
         """`given` has the rows of every polynomial that is given, whether it is read or written."""
@@ -44,27 +68,25 @@ class Playback:
             if (rows.shape, rows.dtype, rows.strides[1]) != ((len(x.rows), x.size), float, 8):
                 raise ValueError(f"rows of the shape {rows.shape} do not suit the program")
             self._table[start : start + len(rows)] = addresses(rows)
-        counters, end = np.zeros(layout.COUNTER_WORDS, np.int64), len(self._jobs)
-        abandoned = threading.Event()
+        records, queues, end = self._linked.ring.records, self._queues.copy(), len(self._phases)
+        tables, abandoned = (self._steps, self._table, records, self._phases, self._jobs, queues), threading.Event()
 
-        def work(desk: tuple[Array, Array], until: int) -> None:
-            tables = self._steps, self._table, self._jobs, self._linked.ring.records
-            while not play(*tables, counters.ctypes.data, until, desk[0].ctypes.data, desk[1]):
-                time.sleep(_NAP_SECONDS)
+        def work(thread: int, marks: list[tuple[int, Callable[[], None]]], kept: object) -> None:
+            phase = 0
+            while phase < end and not abandoned.is_set():
+                until = min(end, phase + _PHASES_AT_A_TIME)
+                phase = play(*tables, thread, phase, until, *self._desks[thread])
+                if phase < until:
+                    time.sleep(_NAP_SECONDS)
+                while marks and marks[-1][0] <= phase:
+                    marks.pop()[1]()
 
-        def assist(desk: tuple[Array, Array]) -> None:
-            # Naming `given` keeps its rows alive, should a second Ctrl-C cut the join short.
-            while given is not None and counters[layout.CLAIMED] < end and not abandoned.is_set():
-                work(desk, min(end, int(counters[layout.CLAIMED]) + 4 * _JOBS_AT_A_TIME))
-
-        helpers = [threading.Thread(target=assist, args=[desk]) for desk in self._desks[1:]]
+        # Each keeps `given` alive, should a second Ctrl-C cut the join short.
+        helpers = [threading.Thread(target=work, args=(i, [], given)) for i in range(1, len(self._desks))]
         for helper in helpers:
             helper.start()
         try:
-            for job, mark in self._stops:
-                work(self._desks[0], job)
-                if mark:
-                    mark()
+            work(0, self._linked.marks[::-1], given)
         finally:
             abandoned.set()
             for helper in helpers:

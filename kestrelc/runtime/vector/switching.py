@@ -46,20 +46,21 @@ class Switching:
             ]
         return self.key_polys[key]
 
-    def raised_digits(self, x: Poly, level: int) -> list[Poly]:
+    def raised_digits(self, x: Poly, level: int, element: int) -> list[Poly]:
         """Each lacks its own rows, which are those of x. It may be off by a small multiple of its
-        modulus, which the key cancels."""
+        modulus, which the key cancels. The key for `element` will be the first to read them."""
         tape, digits, rows = self.tape, self.chain.digits(level), self.chain.extended_rows(level)
         bases = [_crt(self.chain.primes[digit.start : digit.stop]) for digit in digits]
         parts = [
             tape.to_coefficients(x, digit, f) for digit, (f, _) in zip(digits, bases, strict=True)
         ]
         raised = [tape.new(rows) for _ in digits]
-        for target, part, (_, cofactors) in zip(raised, parts, bases, strict=True):
+        key = self._key(element, level)
+        for target, part, (_, cofactors), halves in zip(raised, parts, bases, key, strict=False):
             terms = [(Row(part, j), c) for j, c in zip(part.rows, cofactors, strict=True)]
             for others in (range(rows.start, part.rows.start), range(part.rows.stop, rows.stop)):
-                tape.sums([target], [terms], others)
-                tape.to_values(target, others)
+                tape.convert(target, terms, others)
+                tape.to_values(target, others, halves)
         return raised
 
     def key_product(
@@ -102,15 +103,8 @@ class Switching:
         ]
         remainders = [[Row(part, j) for part in each for j in part.rows] for each in parts]
         weights = [-_inverse(prime, modulus) for prime in primes]
-        sums: list[list[Term]] = [[*zip(rows, weights, strict=True)] for rows in remainders]
-        for job, (terms, rows) in enumerate(zip(sums, remainders, strict=True)):
-            if len(primes) > 1:
-                terms.append((tape.overflow(rows, job % 2), 1))
-        results = []
-        for x, terms in zip(polys, sums, strict=True):
-            correction = tape.sum(terms, kept)
-            tape.to_values(correction, kept)
-            results.append(
-                tape.sum([(x, _inverse(math.prod(primes), modulus)), (correction, 1)], kept)
-            )
+        results, factor = [], _inverse(math.prod(primes), modulus)
+        for x, rows in zip(polys, remainders, strict=True):
+            correction = tape.converted([*zip(rows, weights, strict=True)], kept, len(primes) > 1, [x])
+            results.append(tape.sum([(x, factor), (correction, 1)], kept))
         return results

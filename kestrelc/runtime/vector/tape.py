@@ -32,7 +32,7 @@ class Row(NamedTuple):
 
 # A row of values, or a whole number of any size.
 Weight = Poly | int
-Term = tuple[Poly | Row, Weight]
+Term = tuple[Poly, Weight]
 
 
 @dataclass(eq=False)
@@ -40,9 +40,11 @@ class Step:
     operation: int
     rows: range
     targets: Sequence[Poly]
-    # For each target. A transform or a permutation has one term.
+    # For each target. The first term of a transform or a permutation is its operand.
     terms: Sequence[Sequence[Term]]
     indices: Array | None = None
+    converted: Sequence[tuple[Row, int]] = ()
+    exact: bool = False
     # Called, roughly, when playing has got this far.
     marks: list[Callable[[], None]] = field(default_factory=list)
 
@@ -70,14 +72,14 @@ class Tape:
         """Each target becomes the sum of its terms. Several sums read shared operands once."""
         self._record(layout.SUMS, rows, targets, terms)
 
-    def sum(self, terms: Iterable[Term], rows: range, size: int | None = None) -> Poly:
-        total = self.new(rows, size)
+    def sum(self, terms: Iterable[Term], rows: range) -> Poly:
+        total = self.new(rows)
         self.sums([total], [list(terms)], rows)
         return total
 
-    def to_values(self, x: Poly, rows: range) -> None:
-        """In place."""
-        self._record(layout.FORWARD, rows, [x], [[(x, 1)]])
+    def to_values(self, x: Poly, rows: range, next_read: Sequence[Poly] = ()) -> None:
+        """In place. Up to two polynomials of its size, `next_read`, are fetched meanwhile."""
+        self._record(layout.FORWARD, rows, [x], [[(y, 1) for y in [x, *next_read, x, x][:3]]])
 
     def to_coefficients(self, x: Poly, rows: range, factor: int = 1) -> Poly:
         """Those of x * factor."""
@@ -90,12 +92,18 @@ class Tape:
         self._record(layout.PERMUTE, rows, [target], [[(x, 1)]], indices)
         return target
 
-    def overflow(self, xs: Sequence[Row], prime: int) -> Row:
-        """The whole number nearest to the sum of each row over its prime. The job of `prime`
-        works it out."""
-        target = self.new(range(prime, prime + 1))
-        self._record(layout.OVERFLOW, target.rows, [target], [[(x, 1) for x in xs]])
-        return Row(target, prime)
+    def convert(self, target: Poly, terms: Sequence[tuple[Row, int]], rows: range, exact: bool = False) -> None:
+        """A weighted sum of coefficients. If `exact`, it also has the whole number nearest to the
+        sum of each row over its own prime."""
+        if rows:
+            self.steps.append(Step(layout.CONVERT, rows, [target], [[]], converted=terms, exact=exact))
+
+    def converted(self, terms: Sequence[tuple[Row, int]], rows: range, exact: bool = False, next_read: Sequence[Poly] = ()) -> Poly:
+        """The values of that sum."""
+        result = self.new(rows, terms[0][0].poly.size)
+        self.convert(result, terms, rows, exact)
+        self.to_values(result, rows, next_read)
+        return result
 
     def mark(self, callback: Callable[[], None]) -> None:
         if self.steps:

@@ -20,6 +20,8 @@ LANES = 8
 _PAIRED = WIDE // 2
 # Bytes.
 _VECTOR, _BLOCK = 8 * LANES, 8 * SHORTEST_ROW
+# In blocks. What comes from memory is fetched while earlier blocks are transformed.
+_AHEAD = 8
 Pair = tuple[Residue, Residue]
 # Bounds on the residues between passes, in units of the prime.
 _FORWARD_BOUND, _BACKWARD_BOUND = 2.8, 0.99
@@ -82,6 +84,8 @@ def _lane_stages(
         count = LANES >> bit
         for i, pair in enumerate(pairs):
             x, y = _regrouped(pair, split, bit)
+            if i * count % LANES == 0:
+                (roots + ((node + _AHEAD) * len(pairs) + i) * (8 * count)).prefetch()
             own = (roots + (node * len(pairs) + i) * (8 * count)).load(count)
             root = own.shuffled([lane >> bit for lane in range(LANES)])
             if forward:
@@ -103,7 +107,13 @@ def _store(target: Word, stride: Word | int, xs: list[Residue]) -> None:
         (target + stride * i).store(x.lanes)
 
 
-def _forward_transform(bits: int) -> Callable[[int, int, int, int], None]:
+def _fetch(*blocks: Word) -> None:
+    for line in range(0, _BLOCK, 64):
+        for block in blocks:
+            (block + line).prefetch()
+
+
+def _forward_transform(bits: int) -> Callable[[int, int, int, int, int, int], None]:
     def strided(radix: int, lanes: int) -> Callable[..., None]:
         @traced
         def run(
@@ -116,16 +126,18 @@ def _forward_transform(bits: int) -> Callable[[int, int, int, int], None]:
         return run
 
     @traced
-    def across_lanes(row: Word, roots: Word, node: Word, record: Word) -> None:
+    def across_lanes(row: Word, roots: Word, node: Word, record: Word, soon: Word, later: Word) -> None:
         q = Modulus(record, LANES, bits)
         xs = _lane_stages(q, _loaded(row, _VECTOR, 8, q, _FORWARD_BOUND), roots, node, True)
         _store(row, _VECTOR, [*map(q.centred, xs)])
+        _fetch(soon, later)
 
     by_two, by_four, by_eight = (strided(radix, _PAIRED) for radix in (2, 4, 8))
     within_block = strided(8, LANES)
 
     @subroutine
-    def transform(target: int, source: int, size: int, record: int) -> None:
+    def transform(target: int, source: int, size: int, record: int, soon: int, later: int) -> None:
+        """Memory would be idle meanwhile, so it fetches the rows `soon` and `later`."""
         roots, radix = read_word(record + 8 * ROOTS), _outer_radix(size)
         stride = 8 * size // radix
         if radix > 1:
@@ -149,7 +161,8 @@ def _forward_transform(bits: int) -> Callable[[int, int, int, int], None]:
                 at = _BLOCK * block
                 within_block(target + at, source + at, _VECTOR, roots, blocks + block, record)
             for block in range(first, min(first + 8, blocks)):
-                across_lanes(target + _BLOCK * block, roots, blocks + block, record)
+                at = _BLOCK * block
+                across_lanes(target + at, roots, blocks + block, record, soon + at, later + at)
 
     return transform
 
@@ -163,6 +176,7 @@ def _backward_transform(bits: int) -> Callable[[int, int, int, int, int], None]:
         q = Modulus(record, LANES, bits)
         xs = _lane_stages(q, _loaded(source, _VECTOR, 8, q, 0.5), roots, node, False)
         _store(target, _VECTOR, settled(q, xs))
+        _fetch(source + _AHEAD * _BLOCK, target + _AHEAD * _BLOCK)
 
     def inner(lanes: int) -> Callable[..., None]:
         @traced

@@ -220,13 +220,7 @@ def atomic_read(address: Word) -> Word:
 
 
 @traced
-def atomic_increment(address: Word) -> None:
-    address.builder.atomic_rmw("add", address.pointer(), _WORD(1), "acq_rel")
-
-
-@traced
-def atomic_exchange(address: Word, expected: Word, new: Word) -> Word:
-    """Writes `new` if it finds `expected`. Returns what it found."""
+def atomic_increment(address: Word) -> Word:
+    """Returns what it found."""
     builder = address.builder
-    outcome = builder.cmpxchg(address.pointer(), expected.value, new.value, "acq_rel", "acquire")
-    return Word(builder, builder.extract_value(outcome, 0))
+    return Word(builder, builder.atomic_rmw("add", address.pointer(), _WORD(1), "acq_rel"))
