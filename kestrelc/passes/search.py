@@ -50,6 +50,7 @@ class Variant:
         self.structure = Structure(self.graph)
         self.blocks = find_blocks(self.graph, self.structure)
         self.secrets = [node for node in self.graph if node.info.secret]
+        self.projects = any(map(is_projection, self.secrets))
         self.shapes, self.packed = cache(self._shapes), cache(self._packed)
         depth: dict[Value, int] = {}
         for node in self.secrets:
@@ -81,25 +82,37 @@ class Variant:
         likely = [tuple(shapes[min(rank, len(shapes) - 2)] for shapes in ranked) for rank in ranks]
         return [*likely, tuple(shapes[-1] for shapes in ranked)]
 
-    def _packed(self, slots: int, shapes: tuple[Shape, ...], thrifty: bool) -> SlotGraph | None:
+    def _packed(
+        self, slots: int, shapes: tuple[Shape, ...], thrifty: bool, short: bool
+    ) -> SlotGraph | None:
         plans = list(zip(self.blocks, shapes, strict=True))
         attempt = partial(
             pack, self.graph, self.structure, plans, slots, thrifty, self.options.guard
         )
-        packed, projects = None, any(map(is_projection, self.secrets))
-        for copy_bits in reversed(range(1 + MAX_COPY_BITS * projects)):
+        packed = None
+        for copy_bits in reversed(range(1 + MAX_COPY_BITS * self.projects)):
             with suppress(UnsupportedError):
-                packed = attempt(copy_bits)
+                packed = attempt(copy_bits, short, self.options.target)
             if packed is None or len(packed.find("upload")) <= self.max_upload(slots):
                 break
         return packed
+
+    def _periods(self, shapes: tuple[Shape, ...]) -> list[bool]:
+        """Whether to keep the diagonals of weights short. With no attention to say, both are tried."""
+        if shapes or not (self.projects and TARGETS[self.options.target].short_plaintexts):
+            return [any(shape.short_diagonals for shape in shapes)]
+        return [False, True]
 
     def packings(
         self, ring_dim: int, slots: int, thrifty: bool, last_resort: bool = True
     ) -> Iterator[SlotGraph]:
         listed = self.shapes(ring_dim, slots)
         listed = list(dict.fromkeys(listed if last_resort else listed[:-1] or listed))
-        found = (self.packed(slots, shapes, thrifty) for shapes in listed)
+        found = (
+            self.packed(slots, shapes, thrifty, short)
+            for shapes in listed
+            for short in self._periods(shapes)
+        )
         return (packed for packed in found if packed is not None)
 
 

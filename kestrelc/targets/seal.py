@@ -31,7 +31,7 @@ class SEALTarget(OpenFHETarget):
     """It takes any primes, and is given those that OpenFHE would choose."""
 
     name = "seal"
-    splitting = 0.0
+    splitting, baby_step_share = 0.0, 1.0
     least_bootstrap_levels = None
 
     def switching_choices(self, levels: int) -> Sequence[int]:

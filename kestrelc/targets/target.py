@@ -56,6 +56,8 @@ class Target(ABC):
     # The time that is lost in splitting one operation over the cores, and that a first request
     # spends on getting its memory, as shares of the work.
     splitting = paging = 0.0
+    # The time of a baby step, which is hoisted, over that of a giant step.
+    baby_step_share = 0.65
     # Whether a cleartext operand costs less for repeating with a short period.
     short_plaintexts = False
     # The shortest chain that leaves two levels between bootstraps, if there are any.

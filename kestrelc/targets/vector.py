@@ -15,14 +15,12 @@ from kestrelc.targets import vector_bootstrap as bootstrap
 from kestrelc.targets.costs import Costs, Rates
 from kestrelc.targets.target import KeyBytes, KeyDemand, Noise, Target, noise_unit
 
-RATES = Rates(40e-6, 3.4e-6, 13e-6, 7e-6, 3.5e-6, 16e-6, call=0.5e-6)
+RATES = Rates(50e-6, 5e-6, 22e-6, 12e-6, 4e-6, 20e-6, call=2e-6)
 # The kernels hold residues in doubles. A larger level is two primes, and below PAIRED_BITS too few
 # pairs have a product near the scale.
 PRIME_BITS, PAIRED_BITS = 50, 56
 # How much the special primes exceed a digit, which keeps the key's noise below the rounding.
 MARGIN_BITS = 5
-# A plaintext is short if each of its values serves at least this many positions.
-SHORTEST_RUN = 32
 MOST_SPECIAL_PRIMES = 16
 
 
@@ -45,24 +43,20 @@ class _Fused(Costs):
     def times_i(self) -> float:
         return self.mul_plain
 
-    def _length(self, period: int) -> int:
-        return 2 * period if 2 * period * SHORTEST_RUN <= self.ring_dim else self.ring_dim
-
     def encode(self, period: int) -> float:
         transform = 1.3 * self.rates.transform * 2 * period / self.ring_dim
         return self._work(self.primes * transform, 2) + self.reread(period)
 
     def reread(self, period: int) -> float:
-        return self._work(
-            self.primes * self.rates.key_product * self._length(period) / self.ring_dim, 0
-        )
+        return self._work(self.primes * self.rates.key_product * 2 * period / self.ring_dim, 0)
 
     def plaintext_bytes(self, period: int) -> int:
-        return 8 * self._length(period) * self.primes
+        return 16 * period * self.primes
 
 
 class VectorTarget(Target):
     name = "vector"
+    baby_step_share = 0.45
     short_plaintexts = True
     least_bootstrap_levels = bootstrap.REDUCTION_LEVELS + 6
 

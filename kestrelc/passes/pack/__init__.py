@@ -15,6 +15,7 @@ from kestrelc.passes.pack.lowering import Lowering
 from kestrelc.passes.pack.planner import Anchors
 from kestrelc.passes.pack.shapes import Shape
 from kestrelc.passes.pack.structure import Structure, is_upload
+from kestrelc.targets import TARGETS
 
 # Twelve heads in room for sixteen need four copies.
 MAX_COPY_BITS = 2
@@ -28,9 +29,11 @@ def pack(
     thrifty: bool,
     guard: bool,
     copy_bits: int = MAX_COPY_BITS,
+    short_diagonals: bool = False,
+    target: str = "vector",
 ) -> SlotGraph:
-    build = Builder(graph, slots, thrifty, copy_bits)
-    anchors = Anchors(plans, graph.sizes, width(slots))
+    build = Builder(graph, slots, thrifty, copy_bits, TARGETS[target])
+    anchors = Anchors(plans, graph.sizes, width(slots), short_diagonals)
     lowering = Lowering(build, structure, anchors)
     build.graph.layouts = list(dict.fromkeys(anchors.descriptions))
 

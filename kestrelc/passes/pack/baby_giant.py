@@ -24,7 +24,7 @@ class BabyGiant:
         def rotations(babies: int) -> float:
             small = max(step // unit % babies for step in steps)
             large = len({step - step // unit % babies * unit for step in steps} - {0})
-            return small * sources_per_sum * (1 if build.thrifty else 0.65) + large
+            return small * sources_per_sum * (1 if build.thrifty else build.baby_step_share) + large
 
         self._build, self._unit = build, unit
         self._babies = min((1 << i for i in range(8)), key=rotations)

@@ -11,6 +11,7 @@ from kestrelc.ir.placement import Placement, Vector, gather
 from kestrelc.ir.slot_graph import Cipher, Clear, Mark, Pending, SlotGraph, Source
 from kestrelc.ir.tensor import Array, Axes, Tensor, compute, union
 from kestrelc.ir.tensor_graph import TensorGraph, Value, scalar
+from kestrelc.targets.target import Target
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,10 @@ class Builder:
     The client may send 2^`copy_bits` copies of what a projection reads.
     """
 
-    def __init__(self, tensors: TensorGraph, slots: int, thrifty: bool, copy_bits: int) -> None:
-        self.copy_bits = copy_bits
+    def __init__(
+        self, tensors: TensorGraph, slots: int, thrifty: bool, copy_bits: int, target: Target
+    ) -> None:
+        self.copy_bits, self.baby_step_share = copy_bits, target.baby_step_share
         self.tensors, self.sizes, self.slots, self.thrifty = tensors, tensors.sizes, slots, thrifty
         self.graph = SlotGraph(slots, tensors.sizes)
         self.real_parts: set[Cipher] = set()

@@ -89,9 +89,9 @@ class Estimate:
     def _scores(self) -> Array:
         top, parts = self.top, self.score_parts
         rotations = self.row_tiles * (self.giants - 1) + self.key_tiles * (self.babies - 1)
-        column = parts * (top.mul + top.add) + top.key_switch + _fold(top, self.s.lane_bits)
+        column = parts * (top.mul + top.add_term) + top.key_switch + _fold(top, self.s.lane_bits)
         return np.asarray(
-            parts * rotations * top.hoisted * 1.15 + self.columns * (column + top.rescale)
+            parts * rotations * top.hoisted * 1.15 + self.columns * (column + top.rescale_switched)
         )
 
     def _softmax(self) -> Array:
@@ -102,7 +102,7 @@ class Estimate:
         groups = self.row_tiles * np.where(s.skewed, self.giants // self.lanes, self.giants)
         merged = groups * np.ceil(self.columns / groups / np.where(self.inside, self.lanes, 1))
         exp = s.pair_scores * self.top.key_switch
-        exp += block.score_work * (middle.key_switch + 2 * middle.rescale)
+        exp += block.score_work * (middle.key_switch + middle.rescale + middle.rescale_switched)
 
         def row_sum(costs: Costs) -> Array:
             folds = _fold(costs, s.block_bits) + 2 * self.inside * _fold(costs, s.lane_bits)
@@ -122,7 +122,7 @@ class Estimate:
         output += _move(low, self.row_moves)
         rotations = self.key_tiles * (self.babies - 1) * low.hoisted * 1.15
         return np.asarray(
-            self.columns * (column + parts * (low.mul + low.add))
+            self.columns * (column + parts * (low.mul + low.add_term))
             + parts * (rotations + self.row_tiles * output)
         )
 
@@ -135,7 +135,7 @@ class Estimate:
         levels = np.where(self.row_moves > 1, moving, self.inside * masks)
         return np.asarray((1 + levels / self.p.levels) ** 1.4)
 
-    def operands(self, score_copies: int, value_copies: int) -> tuple[Array, Array]:
+    def operands(self, score_copies: int, value_copies: int, short: bool) -> tuple[Array, Array]:
         """Seconds to lay them out, and uploads."""
         block, s, keys = self.block, self.s, width(self.sizes[self.block.key])
         around = width(self.p.slots) - s.head_bits - s.lane_bits
@@ -153,8 +153,8 @@ class Estimate:
             np.where(moved, 2 ** np.minimum(s.block_bits, key_bits) + (s.band > 0), 1),
             alike,
         )
-        scoring = self.score_parts, s.pair_scores, self.top, score_copies
-        averaging = self.value_parts, s.pair_values, self.low, value_copies
+        scoring = self.score_parts, s.pair_scores, self.top, score_copies, short
+        averaging = self.value_parts, s.pair_values, self.low, value_copies, short
         seconds, uploads = np.sum(
             [
                 self._operand(block.queries, rows, *scoring),
@@ -163,10 +163,32 @@ class Estimate:
             ],
             0,
         )
+        if short:
+            # What projections read, once for the queries and perhaps again for the keys.
+            sources = np.ceil(block.queries.fan_in / 2.0 ** (s.head_bits + s.lane_bits))
+            uploads += block.queries.from_client * sources * (2 - alike)
         return seconds, uploads
 
+    def _projection(self, x: Operand, tokens: _Tokens, costs: Costs, short: bool) -> Array:
+        """Seconds for one ciphertext of the result."""
+        folded = tokens.outermost * (not short)
+        # Padded heads leave the room that spares a projection half its diagonals.
+        diagonals = np.where(self.head_fill > 0.75, 2, 1) * x.fan_in / 2.0**folded
+        inner_bits = self.s.head_bits + self.s.lane_bits
+        periods = np.where(short | (tokens.repeats == 0), inner_bits, width(self.p.slots))
+        encoding = np.array([costs.encode(1 << bits) for bits in range(width(self.p.slots) + 1)])
+        each = diagonals * (encoding[periods] + costs.mul_plain + costs.add_term)
+        return np.asarray(each + 2 * np.sqrt(diagonals) * costs.key_switch + _fold(costs, folded))
+
     def _operand(
-        self, x: Operand, tokens: _Tokens, parts: Array, paired: Array, costs: Costs, copies: int
+        self,
+        x: Operand,
+        tokens: _Tokens,
+        parts: Array,
+        paired: Array,
+        costs: Costs,
+        copies: int,
+        short: bool,
     ) -> tuple[Array, Array]:
         count = parts * tokens.tiles
         copied = np.minimum(copies, np.minimum(tokens.repeats, np.ceil(np.log2(count.clip(1)))))
@@ -176,11 +198,9 @@ class Estimate:
         moving = (copied > 0) | (not x.uploaded)
         seconds += moving * count * _move(costs, tokens.moves)
         if x.fan_in:
-            # Padded heads leave the room that spares a projection half its diagonals.
-            diagonals = np.where(self.head_fill > 0.75, 2, 1) * x.fan_in / 2.0**tokens.outermost
-            each = diagonals * (costs.encode(self.p.slots) + costs.mul_plain + costs.add)
-            each += 2 * np.sqrt(diagonals) * costs.key_switch + _fold(costs, tokens.outermost)
-            seconds += np.where(paired, count, np.ceil(count / 2)) * each
+            seconds += np.where(paired, count, np.ceil(count / 2)) * self._projection(
+                x, tokens, costs, short
+            )
         elif not x.uploaded:
             seconds += made * costs.key_switch
         if not x.from_client:

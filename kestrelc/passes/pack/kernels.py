@@ -271,8 +271,15 @@ class Kernels:
         used = target.slot_mask(node.info.axes).bit_length()
         most = self.build.copy_bits * is_upload(unrenamed(x))
         repeats = wrapping_bits(target, without(node.info.axes, x.info.axes), sizes, most)
-        inner = [bit for bit in range(used) if bit not in repeats]
-        return shared.filled(node["over"], sizes, [*range(used, len(shared.bits)), *inner])
+        places = [
+            *range(used, len(shared.bits)),
+            *(bit for bit in range(used) if bit not in repeats),
+        ]
+        # But they make the diagonals as long as the ciphertext.
+        if self.anchors.short_diagonals:
+            inside = shared.inside(x.info.axes)
+            places = [bit for bit in places if bit in inside]
+        return shared.filled(node["over"], sizes, places)
 
 
 def _foldable(node: Value, factor: Factor) -> bool:

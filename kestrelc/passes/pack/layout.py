@@ -101,6 +101,11 @@ class Grid:
     def slot_mask(self, axes: Sequence[str]) -> int:
         return sum(1 << i for i, bit in enumerate(self.bits) if bit and bit[0] in axes)
 
+    def inside(self, axes: Sequence[str]) -> range:
+        """The slot bits below all those of `axes`."""
+        mask = self.slot_mask(axes)
+        return range((mask & -mask).bit_length() - 1 if mask else len(self.bits))
+
     def held(self, axis: str) -> int:
         """The bits of `axis` that lie within a ciphertext."""
         return sum(1 << bit[1] for bit in (*self.bits, self.imag) if bit and bit[0] == axis)

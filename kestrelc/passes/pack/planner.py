@@ -13,8 +13,13 @@ from kestrelc.passes.pack.structure import ELEMENTWISE, is_projection, is_upload
 
 class Anchors:
     def __init__(
-        self, plans: Sequence[tuple[Block, Shape]], sizes: Mapping[str, int], slot_bits: int
+        self,
+        plans: Sequence[tuple[Block, Shape]],
+        sizes: Mapping[str, int],
+        slot_bits: int,
+        short_diagonals: bool,
     ) -> None:
+        self.short_diagonals = short_diagonals
         self.sizes, self.blank = sizes, Grid((None,) * slot_bits)
         self.layouts: dict[Value, Layout] = {}
         # The products that put two reals in a slot.
@@ -76,9 +81,11 @@ class Anchors:
 
     def preferred(self, node: Value) -> Layout:
         """A layout for a value that may have any."""
-        return self.natural(node) or self._free(node, set()).filled(
-            by_size(node.info.axes, self.sizes), self.sizes
-        )
+        if found := self.natural(node):
+            return found
+        grid = self._free(node, set())
+        places = grid.inside(node.info.axes) if self.short_diagonals else None
+        return grid.filled(by_size(node.info.axes, self.sizes), self.sizes, places)
 
     def _free(self, node: Value, seen: set[Value]) -> Grid:
         """As much of the layout of whatever comes before `node` as it can keep."""

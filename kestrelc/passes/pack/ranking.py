@@ -11,6 +11,7 @@ from kestrelc.passes.pack.blocks import Block
 from kestrelc.passes.pack.estimate import Estimate
 from kestrelc.passes.pack.layout import width
 from kestrelc.passes.pack.shapes import Shape
+from kestrelc.targets import target_of
 
 # Each block of bands costs a mask on every output, so more than this never pay.
 MAX_BAND_BLOCK_BITS = 6
@@ -33,8 +34,10 @@ def ranked_shapes(
     s: Any = Shape(*table.T)
     estimate = Estimate(block, sizes, p, s)
     core, scores = estimate.core(), []
-    for copies in SERVER_COPIES:
-        seconds, uploads = estimate.operands(*copies)
+    periods = range(1 + (target_of(p).short_plaintexts and block.queries.fan_in > 0))
+    options = [(*copies, short) for copies in SERVER_COPIES for short in periods]
+    for score_copies, value_copies, short in options:
+        seconds, uploads = estimate.operands(score_copies, value_copies, bool(short))
         scores.append((core + seconds) * upload_penalty(uploads, max_upload))
     choice, score = np.argmin(scores, 0), np.min(scores, 0)
     order = np.argsort(score, kind="stable")
@@ -43,11 +46,11 @@ def ranked_shapes(
     leaders = order[np.sort(np.unique(kinds, axis=0, return_index=True)[1])][:KINDS]
     close = [row for row in [*leaders, *order[:2]] if score[row] <= CLOSE * score[order[0]]]
     rows = [*dict.fromkeys(close), *order[s.lanes_outside[order] > 0][:1]]
-    return [Shape(*table[row].tolist(), *SERVER_COPIES[choice[row]]) for row in rows]
+    return [Shape(*table[row].tolist(), *options[choice[row]]) for row in rows]
 
 
 def _candidates(block: Block, sizes: Mapping[str, int], total: int) -> Iterator[tuple[int, ...]]:
-    """The fields of each `Shape`, but for its copies."""
+    """The fields of each `Shape`, but for its copies and periods."""
     rows, keys = width(sizes.get(block.row, 1)), width(sizes[block.key])
     heads = sum(width(sizes[axis]) for axis in block.heads)
     lanes = width(max(block.queries.features, block.values.features, 1))

@@ -35,6 +35,8 @@ class Shape:
     # Bits of copies that the server makes, to shorten the request: of q and k, and of v.
     score_copies: int = 0
     value_copies: int = 0
+    # Whether projections keep features inside the tokens, so that their diagonals have short periods.
+    short_diagonals: int = 0
 
 
 def head_bits(block: Block, count: int, sizes: Mapping[str, int]) -> list[Bit]:
@@ -142,5 +144,6 @@ def describe(block: Block, shape: Shape, layout: Layout) -> str:
     paired = ["q and k"] * shape.pair_scores + ["v"] * shape.pair_values
     copied = {"q and k": shape.score_copies, "v": shape.value_copies}
     notes = [f"two reals a slot in {x}" for x in paired]
+    notes += ["weights with short periods"] * shape.short_diagonals
     notes += [f"the server makes up to {1 << n} copies of {x}" for x, n in copied.items() if n]
     return "; ".join([" x ".join(parts), steps, *notes])

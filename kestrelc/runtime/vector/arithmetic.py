@@ -1,5 +1,6 @@
 """CKKS operations on ciphertexts, as a few fused calls that are recorded on a tape."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -7,12 +8,15 @@ import numpy as np
 
 from kestrelc.ir.chain import FROM_SPARSE, RELINEARIZE, TO_SPARSE, Chain, SwitchingKey
 from kestrelc.runtime.vector.plaintexts import Plain, Plaintexts
-from kestrelc.runtime.vector.ring import Ring, automorphism
+from kestrelc.runtime.vector.ring import Ring
 from kestrelc.runtime.vector.switching import Switching
 from kestrelc.runtime.vector.tape import Poly, Row, Tape, Term
 
 # X^(N/2), which multiplies every slot by i and adds no noise.
 TIMES_I = Plain.of(np.array([1j]), 1)
+# How many sums and how many of their terms are taken at a time, so that the weights stay in the
+# cache: if those are long and must be derived, and otherwise.
+_LONG_TILE, _TILE = (3, 2), (32, 32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +69,25 @@ class Arithmetic:
 
         Each is reduced once. They are all extended if an operand is, and then have no products.
         """
+        extended = any(x.extended for c in combinations for x, _ in c.terms)
+        rows = self.chain.extended_rows(level) if extended else self.chain.rows(level)
+        weights = (by for c in combinations for _, by in c.terms if isinstance(by, Plain))
+        derived = [by for by in weights if not self.plaintexts.kept(by, rows)]
+        long = sum(by.is_long(self.tape.ring.size) for by in derived) > math.prod(_LONG_TILE)
+        sums, terms = _LONG_TILE if long else _TILE
+        groups = (combinations[at : at + sums] for at in range(0, len(combinations), sums))
+        return [result for group in groups for result in self._tiled(level, group, terms)]
+
+    def _tiled(self, level: int, group: Sequence[Combination], terms: int) -> list[Cipher]:
+        totals = self._combined(level, [replace(c, terms=c.terms[:terms]) for c in group])
+        for at in range(terms, max(len(c.terms) for c in group), terms):
+            parts = zip(group, totals, strict=True)
+            totals = self._combined(
+                level, [Combination([(x, 1), *c.terms[at : at + terms]]) for c, x in parts]
+            )
+        return totals
+
+    def _combined(self, level: int, combinations: Sequence[Combination]) -> list[Cipher]:
         chain, operands = self.chain, {x: x for c in combinations for x, _ in c.terms}
         extended = any(x.extended for x in operands)
         assert all(x.level == level if x.extended else x.level >= level for x in operands)
@@ -76,7 +99,9 @@ class Arithmetic:
                 if not isinstance(weight, Plain):
                     continue
                 if weight not in plains:
-                    plains[weight] = self.plaintexts.values(self.tape, weight, rows)
+                    plains[weight] = self.plaintexts.values(
+                        self.tape, weight, rows, x.polys if x and x.extended == extended else ()
+                    )
                 if extended and x is None and ones is self._ones:
                     ones = self.tape.sum([(ones, lift)], rows)
                 elif extended and x and not operands[x].extended:
@@ -136,23 +161,17 @@ class Arithmetic:
         )
 
     def automorphisms(self, x: Cipher, level: int, elements: Sequence[int]) -> list[Cipher]:
-        """Extended rotations or conjugates, which share the raising of digits (hoisting).
-
-        Keys switch to the secret that the automorphism then restores, so it comes last.
-        """
+        """Extended rotations or conjugates, which share the raising of digits (hoisting)."""
         body, mask = x.polys
         if x.extended:
             assert x.level == level
             (mask,) = self.lowered([replace(x, polys=(mask,))])[0].polys
-        raised, rows = self.switching.raised_digits(mask, level, elements[0]), self.chain.extended_rows(level)
-        results = []
-        for element in elements:
-            pair = self.switching.key_product(mask, raised, element, level, [body], x.extended)
-            indices = automorphism(element, self.tape.ring.size)
-            results.append(
-                Cipher(tuple(self.tape.permuted(y, rows, indices) for y in pair), level, True)
-            )
-        return results
+        raised = self.switching.raised_digits(mask, level, elements[0])
+        pairs = (
+            self.switching.key_product(mask, raised, each, level, [body], x.extended)
+            for each in elements
+        )
+        return [Cipher(pair, level, True) for pair in pairs]
 
     def lowered(self, xs: Sequence[Cipher]) -> list[Cipher]:
         """Extended ciphertexts of one level, divided by the special primes."""

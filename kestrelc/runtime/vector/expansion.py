@@ -8,7 +8,7 @@ import numpy as np
 
 from kestrelc.ir.tensor import Array
 from kestrelc.runtime.vector.ciphertexts import SEED_BYTES, Encrypted
-from kestrelc.runtime.vector.kernels.seeds import WORK_ROWS, expand
+from kestrelc.runtime.vector.kernels.seeds import WORK_WORDS, expand
 from kestrelc.runtime.vector.ring import Ring, addresses, empty_rows
 
 
@@ -18,7 +18,7 @@ def expand_masks(ring: Ring, seeded: Sequence[Encrypted], masks: Sequence[Array]
     def fill(x: Encrypted, mask: Array) -> None:
         assert isinstance(x.mask, bytes) and len(x.mask) == SEED_BYTES
         assert mask.shape == (len(x.rows), ring.size) and x.rows.stop <= len(ring.primes)
-        seed, work = np.frombuffer(x.mask, "<i8").copy(), np.empty(8 * WORK_ROWS, np.int64)
+        seed, work = np.frombuffer(x.mask, "<i8").copy(), np.empty(WORK_WORDS, np.int64)
         expand(np.array(addresses(mask)), ring.size, seed, ring.records[x.rows.start :], work)
 
     with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as pool:

@@ -26,8 +26,9 @@ from kestrelc.runtime.vector.tracing import (
 
 # A batch's results are all alive at once.
 _MOST_SUMS, _MOST_PRODUCTS = 32, 8
-# What an extended operand adds to one sum, in divisions of a whole ciphertext.
-_WIDER_TERM = 0.02
+# What an extended operand adds to one sum, in divisions of a whole ciphertext. A long weight must
+# be read or derived for the special primes too.
+_WIDER_TERM, _WIDER_LONG_TERM = 0.015, 0.1
 
 
 class Fusion:
@@ -102,8 +103,14 @@ class Fusion:
             elif isinstance(reader, Sum):
                 onward = all(self._takes_extended(x, node.level) for x in self._readers[reader])
                 switched = sum(isinstance(x, Automorphism | Relinearize) for x in reader.operands)
-                spent += _WIDER_TERM + (0 if onward else 1 / max(switched, 1))
+                spent += (_WIDER_LONG_TERM if self._has_long_weights(reader) else _WIDER_TERM) + (
+                    0 if onward else 1 / max(switched, 1)
+                )
         return spent <= 1
+
+    def _has_long_weights(self, node: Sum) -> bool:
+        weights = (self._weight(factor) for _, factor in node.terms[:2])
+        return any(isinstance(x, Plain) and x.is_long(self._he.tape.ring.size) for x in weights)
 
     def _batch(self, first: Sum) -> list[Sum]:
         """`first`, and later sums like it whose operands are ready."""

@@ -2,7 +2,8 @@
 
 A tape is a list of steps. Each applies to a range of primes, and names its operands by *column*:
 for prime j, the operand is word `column + j` of the tape's table. That word is a number, or the
-address of a row of residues. A negative address is an offset into the thread's own scratch memory.
+address of a row of residues. A negative address is an offset into the thread's scratch memory: the
+part that all of a job's primes use in turn if it is odd, and otherwise the prime's own.
 """
 
 # The record of a prime. The first three words are doubles, and the last two are addresses.
@@ -16,9 +17,9 @@ HEADER_WORDS = 5
 # The operations, each with the words that follow the header.
 FORWARD = 0  # target, source, and two rows to fetch meanwhile
 BACKWARD = 1  # target, source, a factor
-PERMUTE = 2  # target, source, the address of the indices
-CONVERT = 3  # target, whether it is exact, and for each row: its column, its prime, its weight
-SUMS = 4  # for each sum: target, the number of terms, and the terms
+CONVERT = 2  # target, whether it is exact, and for each row: its column, its prime, its weight
+LIFT = 3  # the same for one row, which is not worth reading once for several primes
+SUMS = 4  # the address of an automorphism or 0, and for each sum: target, number of terms, terms
 
 # A term is a column of rows, a column of weights, and how many bits of a position to drop to find
 # its weight in a row. That is NUMBER if the column holds the weight itself.
@@ -31,5 +32,7 @@ JOB_FIRST, JOB_STOP, MOST_JOB_PRIMES = 0, 1, 8
 # comes a count of the jobs that are finished.
 QUEUE_NEXT, QUEUE_STOP, QUEUE_WORDS = 0, 1, 8
 
+# How far past the end of an automorphism's moves a kernel reads.
+MOVES_AHEAD = 16
 # The shortest row that can be transformed.
 SHORTEST_ROW = 64

@@ -9,6 +9,7 @@ import struct
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ import numpy as np
 from kestrelc.ir.tensor import Array
 from kestrelc.runtime.vector import layout
 from kestrelc.runtime.vector.ring import ROW_GAP
-from kestrelc.runtime.vector.tape import Poly, Row, Step, Tape
+from kestrelc.runtime.vector.tape import Poly, Step, Tape
 
 # Rows that die in a phase are reused only after it, so a long one is cut short.
 _MOST_RETIRED = 64
@@ -41,8 +42,8 @@ class Phase(NamedTuple):
     stop: int
     # For each prime, roughly.
     work: Array
-    # Whether several primes read the same rows.
-    converts: bool
+    # The most rows that a conversion reads for every prime.
+    shared_rows: int
 
 
 class _Memory:
@@ -70,7 +71,8 @@ class Linked:
         self.steps, self.table, self.in_arena = array("q"), array("q"), array("q")
         self.phases: list[Phase] = []
         self.marks: list[tuple[int, Callable[[], None]]] = []
-        self.arena, self.scratch = _Memory(), _Memory()
+        # Scratch rows that last across a conversion are each prime's own.
+        self.arena, self.own_scratch, self.common_scratch = _Memory(), _Memory(), _Memory()
         self.longest_step = 0
         # The columns of polynomials that are given, and all that the tables point into.
         self.given: dict[Poly, int] = {}
@@ -96,31 +98,35 @@ class Linked:
 
     def _link(self, phase: list[Step], touched: dict[Step, dict[tuple[Poly, bool], None]]) -> None:
         start, work = len(self.steps), np.zeros(len(self.ring.primes))
-        within, local = set(phase), set[Poly]()
+        conversions = accumulate(step.operation == layout.CONVERT for step in phase)
+        converted_by = dict(zip(phase, conversions, strict=True))
+        homes: dict[Poly, _Memory] = {}
         retired: list[Poly] = []
         for step in phase:
             polys = dict.fromkeys(x for x, _ in touched[step])
             for x in polys:
                 if x not in self._columns:
                     assert x in step.targets or not _is_temporary(x), "read before it is written"
-                    if _is_temporary(x) and self._last_use[x] in within:
-                        local.add(x)
-                    self._place(x, x in local)
+                    last = converted_by.get(self._last_use[x])
+                    if _is_temporary(x) and last is not None:
+                        own = step.operation == layout.CONVERT or last > converted_by[step]
+                        homes[x] = self.own_scratch if own else self.common_scratch
+                    self._place(x, homes.get(x))
             self._write(step)
             work[step.rows.start : step.rows.stop] += _work(step)
             for x in polys:
-                if self._last_use[x] is step and x in local:
-                    self.scratch.give(x.size, [-self.table[self._columns[x] + x.rows.start]])
+                if self._last_use[x] is step and x in homes:
+                    homes[x].give(x.size, [-self.table[self._columns[x] + x.rows.start] & ~1])
                 elif self._last_use[x] is step and _is_temporary(x):
                     retired.append(x)
         for x in retired:
             first = self._columns[x] + x.rows.start
             self.arena.give(x.size, self.table[first : first + len(x.rows)])
-        converts = any(len(step.converted) > 1 for step in phase)
-        self.phases.append(Phase(start, len(self.steps), work, converts))
+        shared_rows = max((len(step.converted) for step in phase), default=0)
+        self.phases.append(Phase(start, len(self.steps), work, shared_rows))
         self.marks += [(len(self.phases), mark) for step in phase for mark in step.marks]
 
-    def _place(self, x: Poly, local: bool) -> None:
+    def _place(self, x: Poly, scratch: _Memory | None) -> None:
         start, count = len(self.table), len(x.rows)
         self._columns[x] = start - x.rows.start
         if x.memory is not None:
@@ -131,8 +137,8 @@ class Linked:
         elif x.given:
             self.given[x] = start
             self.table.extend([0] * count)
-        elif local:
-            self.table.extend([-self.scratch.take(x.size)] * count)
+        elif scratch:
+            self.table.extend([-scratch.take(x.size) - (scratch is self.common_scratch)] * count)
         else:
             self.table.extend(self.arena.take(x.size) for _ in range(count))
             self.in_arena.extend(range(start, start + count))
@@ -152,7 +158,8 @@ class Linked:
         return self._numbers[number, rows]
 
     def _sum_words(self, step: Step, size: int) -> list[int]:
-        rows, words = step.rows, list[int]()
+        rows, words = step.rows, [0 if step.moves is None else step.moves.ctypes.data]
+        self.kept.append(step.moves)
         for target, terms in zip(step.targets, step.terms, strict=True):
             words += self._column(target, rows, size), len(terms)
             for x, weight in terms:
@@ -169,18 +176,19 @@ class Linked:
             return self._sum_words(step, size)
         rows, (terms,) = step.rows, step.terms
         target = self._column(step.targets[0], rows, size)
-        if step.operation == layout.CONVERT:
+        if step.converted:
             words = [target, int(step.exact)]
             for (x, prime), weight in step.converted:
-                words += self._column(x, range(prime, prime + 1), size), prime, self._number(weight, rows)
+                words += (
+                    self._column(x, range(prime, prime + 1), size),
+                    prime,
+                    self._number(weight, rows),
+                )
             return words
         if step.operation == layout.FORWARD:
             return [target, *(self._column(x, rows, size) for x, _ in terms)]
         ((source, factor),) = terms
         assert isinstance(factor, int)
-        if step.indices is not None:
-            self.kept.append(step.indices)
-            return [target, self._column(source, rows, source.size), step.indices.ctypes.data]
         return [target, self._column(source, rows, size), self._number(factor, rows)]
 
     def _write(self, step: Step) -> None:

@@ -5,6 +5,7 @@ and each serves a whole run of positions. So a diagonal of weights is stored onc
 and every client, and costs little beside the product that reads it (as in Cerium).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -17,7 +18,6 @@ from kestrelc.runtime.vector.playback import Playback
 from kestrelc.runtime.vector.ring import Ring, empty_rows
 from kestrelc.runtime.vector.slots import coefficients
 from kestrelc.runtime.vector.tape import Poly, Row, Tape
-from kestrelc.targets.vector import SHORTEST_RUN
 
 # Larger coefficients are split, since a kernel reads numbers of up to 2^49.
 _LIMB = 1 << 49
@@ -61,18 +61,14 @@ class Plain:
         rows = limbs(slots, scale)
         return Plain(Poly(range(len(rows)), rows.shape[1], rows))
 
-
-def _values(tape: Tape, plain: Plain, rows: range) -> Poly:
-    terms = [(Row(plain.limbs, k), _LIMB**k) for k in plain.limbs.rows]
-    values, full = tape.converted(terms, rows), tape.ring.size
-    if 1 < full // values.size < SHORTEST_RUN:
-        return tape.permuted(values, rows, _repeats(values.size, full))
-    return values
+    def is_long(self, ring_dim: int) -> bool:
+        """Whether its rows weigh on the cache about as much as a ciphertext's."""
+        return 8 * self.limbs.size > ring_dim
 
 
-@cache
-def _repeats(size: int, full: int) -> Array:
-    return np.arange(size, dtype=np.uint32).repeat(full // size)
+def _values(tape: Tape, plain: Plain, rows: range, next_read: Sequence[Poly] = ()) -> Poly:
+    terms, full = [(Row(plain.limbs, k), _LIMB**k) for k in plain.limbs.rows], tape.ring.size
+    return tape.converted(terms, rows, next_read=next_read if plain.limbs.size == full else ())
 
 
 class Plaintexts:
@@ -82,16 +78,17 @@ class Plaintexts:
         self._once, self._room = Tape(ring), cache_bytes
         self._kept: dict[tuple[Plain, range], Poly] = {}
 
-    def values(self, tape: Tape, plain: Plain, rows: range) -> Poly:
-        if (plain, rows) not in self._kept:
-            size, full = plain.limbs.size, tape.ring.size
-            needed = 8 * len(rows) * (size if full // size >= SHORTEST_RUN else full)
-            if plain.limbs.given or needed > self._room:
-                return _values(tape, plain, rows)
+    def kept(self, plain: Plain, rows: range) -> Poly | None:
+        """Its residues, if they are stored or there is still room."""
+        needed = 8 * len(rows) * plain.limbs.size
+        if (plain, rows) not in self._kept and not plain.limbs.given and needed <= self._room:
             self._room -= needed
             kept = self._kept[plain, rows] = _values(self._once, plain, rows)
             kept.memory = empty_rows(len(rows), kept.size)
-        return self._kept[plain, rows]
+        return self._kept.get((plain, rows))
+
+    def values(self, tape: Tape, plain: Plain, rows: range, next_read: Sequence[Poly] = ()) -> Poly:
+        return self.kept(plain, rows) or _values(tape, plain, rows, next_read)
 
     def prepare(self) -> None:
         """Fills in all that is kept. It must come before any tape that reads them is played."""

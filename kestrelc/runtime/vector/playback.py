@@ -28,12 +28,27 @@ def _shares(phase: Phase, threads: int) -> list[list[tuple[int, int]]]:
     for thread, jobs in enumerate(shares):
         own = busy[owners == thread].tolist()
         while own:
-            most = min(layout.MOST_JOB_PRIMES, math.ceil(0.7 * len(own))) if phase.converts else 1
+            most = max(
+                1,
+                min(layout.MOST_JOB_PRIMES, 2 * phase.shared_rows // 3, math.ceil(0.7 * len(own))),
+            )
             taken = [j for j in own[:most] if j < own[0] + most]
             jobs.append((taken[0], taken[-1] + 1))
             del own[: len(taken)]
         jobs.sort(key=lambda job: -phase.work[job[0] : job[1]].sum())
     return shares
+
+
+class _Desk:
+    """One thread's memory."""
+
+    def __init__(self, linked: Linked) -> None:
+        self._own = zero_rows(layout.MOST_JOB_PRIMES, linked.own_scratch.bytes // 8)
+        self._common = zero_rows(1, linked.common_scratch.bytes // 8)
+        # The primes of a job are consecutive, so each has a row to itself.
+        own = np.resize(addresses(self._own), len(linked.ring.primes))
+        self.scratch = np.append(own, self._common.ctypes.data - 1)
+        self.notes = np.zeros(layout.MOST_JOB_PRIMES * linked.longest_step, np.int64)
 
 
 class Playback:
@@ -45,12 +60,7 @@ class Playback:
         self._arena = zero_rows(1, linked.arena.bytes // 8)
         self._table[np.array(linked.in_arena, np.int64)] += self._arena.ctypes.data
         threads = min(threads or numba.config.NUMBA_NUM_THREADS, len(tape.ring.primes))
-        self._scratch = [zero_rows(layout.MOST_JOB_PRIMES, linked.scratch.bytes // 8) for _ in range(threads)]
-        # The primes of a job are consecutive, so each has a row of its own.
-        self._desks = [
-            (np.resize(addresses(rows), len(tape.ring.primes)), np.zeros(8 * linked.longest_step, np.int64))
-            for rows in self._scratch
-        ]
+        self._desks = [_Desk(linked) for _ in range(threads)]
         self._phases = np.zeros((len(linked.phases), 3), np.int64)
         self._queues = np.zeros((len(linked.phases), threads + 1, layout.QUEUE_WORDS), np.int64)
         jobs: list[tuple[int, int]] = []
@@ -69,20 +79,25 @@ class Playback:
                 raise ValueError(f"rows of the shape {rows.shape} do not suit the program")
             self._table[start : start + len(rows)] = addresses(rows)
         records, queues, end = self._linked.ring.records, self._queues.copy(), len(self._phases)
-        tables, abandoned = (self._steps, self._table, records, self._phases, self._jobs, queues), threading.Event()
+        tables, abandoned = (
+            (self._steps, self._table, records, self._phases, self._jobs, queues),
+            threading.Event(),
+        )
 
         def work(thread: int, marks: list[tuple[int, Callable[[], None]]], kept: object) -> None:
-            phase = 0
+            phase, desk = 0, self._desks[thread]
             while phase < end and not abandoned.is_set():
                 until = min(end, phase + _PHASES_AT_A_TIME)
-                phase = play(*tables, thread, phase, until, *self._desks[thread])
+                phase = play(*tables, thread, phase, until, desk.scratch, desk.notes)
                 if phase < until:
                     time.sleep(_NAP_SECONDS)
                 while marks and marks[-1][0] <= phase:
                     marks.pop()[1]()
 
         # Each keeps `given` alive, should a second Ctrl-C cut the join short.
-        helpers = [threading.Thread(target=work, args=(i, [], given)) for i in range(1, len(self._desks))]
+        helpers = [
+            threading.Thread(target=work, args=(i, [], given)) for i in range(1, len(self._desks))
+        ]
         for helper in helpers:
             helper.start()
         try:

@@ -46,7 +46,7 @@ class _Chebyshev:
 
     def __init__(self, he: Arithmetic, doubled: Scaled) -> None:
         self._he, self._powers = he, {1: doubled}
-        self._basis = cache(self._turned)
+        self._times_i: dict[int, Cipher] = {}
 
     def _power(self, k: int) -> Scaled:
         if k not in self._powers:
@@ -64,9 +64,11 @@ class _Chebyshev:
             )
         return self._powers[k]
 
-    def _turned(self, k: int) -> Cipher:
+    def _basis(self, k: int) -> Cipher:
         x = self._power(k).cipher
-        return self._he.sum(x.level, (x, TIMES_I)) if k % 2 else x
+        if k % 2 and k not in self._times_i:
+            self._times_i[k] = self._he.sum(x.level, (x, TIMES_I))
+        return self._times_i.get(k, x)
 
     def evaluate(self, c: Array, level: int, scale: float) -> Cipher:
         """The series with coefficients `c`, whose length is a power of two."""

@@ -92,8 +92,17 @@ class Ring:
         return math.prod(self.primes[rows.start : rows.stop])
 
 
-@lru_cache(maxsize=512)
 def automorphism(element: int, size: int) -> Array:
     """Where each value of p(X ** element) is found among those of p(X)."""
     reversal = bit_reversal(size)
-    return np.asarray(reversal[(2 * reversal + 1) * element % (2 * size) // 2], np.uint32)
+    return np.asarray(reversal[(2 * reversal + 1) * element % (2 * size) // 2])
+
+
+@lru_cache(maxsize=1024)
+def automorphism_moves(element: int, size: int) -> Array:
+    """The same, as `kernels.rows` reads it. A group's first value fixes its order."""
+    groups, orders = automorphism(element, size).reshape(-1, 8), np.zeros((8, 8), np.int64)
+    sources, kinds = divmod(groups[:, 0], 8)
+    moves = np.zeros(len(groups) + layout.MOVES_AHEAD, np.uint32)
+    orders[kinds], moves[sources] = groups % 8, 8 * np.arange(len(groups)) + kinds
+    return np.concatenate([orders.view(np.uint32).ravel(), moves])

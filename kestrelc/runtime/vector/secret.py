@@ -44,18 +44,18 @@ class Secret:
     def __init__(self, p: Parameters, coefficients: Array) -> None:
         assert p.chain is not None
         self._p, self._chain, self.coefficients = p, p.chain, coefficients
-        self._tools = cache(self._made_tools)
+        self._made: dict[range, tuple[SealRing, Any, Any]] = {}
 
     def _ring(self, rows: range) -> SealRing:
         return SealRing(self._p.ring_dim, self._chain.primes[rows.start : rows.stop])
 
-    def _made_tools(self, rows: range) -> tuple[SealRing, Any, Any]:
-        ring = self._ring(rows)
-        return (
-            ring,
-            ring.secret_key(ring.values(self.coefficients)),
-            ring.seal.CKKSEncoder(ring.context),
-        )
+    def _tools(self, rows: range) -> tuple[SealRing, Any, Any]:
+        """A context, the secret key in it, and an encoder."""
+        if rows not in self._made:
+            ring = self._ring(rows)
+            key = ring.secret_key(ring.values(self.coefficients))
+            self._made[rows] = ring, key, ring.seal.CKKSEncoder(ring.context)
+        return self._made[rows]
 
     def encrypt(self, values: Array, level: int) -> Encrypted:
         p, rows = self._p, self._chain.rows(level)

@@ -72,7 +72,10 @@ class Switching:
         added: Sequence[Poly],
         extended: bool,
     ) -> Pair:
-        """P times x under the key, plus the polynomials `added`, which may be `extended` too."""
+        """P times x under the key, plus the polynomials `added`, which may be `extended` too.
+
+        A rotation's key switches to the secret that its automorphism then restores.
+        """
         chain, key = self.chain, self._key(element, level)
         special, digits = chain.special_rows(level, element), chain.digits(level, element)
         weight = 1 if extended else chain.modulus(special)
@@ -87,7 +90,7 @@ class Switching:
                 sums, added if extended or rows is not special else (), strict=False
             ):
                 terms.append((y, weight))
-            self.tape.sums(results, sums, rows)
+            self.tape.sums(results, sums, rows, element)
         return results[0], results[1]
 
     def divided(self, polys: Sequence[Poly], dropped: Sequence[range], kept: range) -> list[Poly]:
@@ -105,6 +108,8 @@ class Switching:
         weights = [-_inverse(prime, modulus) for prime in primes]
         results, factor = [], _inverse(math.prod(primes), modulus)
         for x, rows in zip(polys, remainders, strict=True):
-            correction = tape.converted([*zip(rows, weights, strict=True)], kept, len(primes) > 1, [x])
+            correction = tape.converted(
+                [*zip(rows, weights, strict=True)], kept, len(primes) > 1, [x]
+            )
             results.append(tape.sum([(x, factor), (correction, 1)], kept))
         return results

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kestrelc.ir.tensor import Array
 from kestrelc.runtime.vector import layout
-from kestrelc.runtime.vector.ring import Ring
+from kestrelc.runtime.vector.ring import Ring, automorphism_moves
 
 
 @dataclass(eq=False)
@@ -40,9 +40,9 @@ class Step:
     operation: int
     rows: range
     targets: Sequence[Poly]
-    # For each target. The first term of a transform or a permutation is its operand.
+    # For each target. The first term of a transform is its operand.
     terms: Sequence[Sequence[Term]]
-    indices: Array | None = None
+    moves: Array | None = None
     converted: Sequence[tuple[Row, int]] = ()
     exact: bool = False
     # Called, roughly, when playing has got this far.
@@ -60,17 +60,24 @@ class Tape:
         rows: range,
         targets: Sequence[Poly],
         terms: Sequence[Sequence[Term]],
-        indices: Array | None = None,
+        moves: Array | None = None,
     ) -> None:
         if rows:
-            self.steps.append(Step(operation, rows, targets, terms, indices))
+            self.steps.append(Step(operation, rows, targets, terms, moves))
 
     def new(self, rows: range, size: int | None = None) -> Poly:
         return Poly(rows, size or self.ring.size)
 
-    def sums(self, targets: Sequence[Poly], terms: Sequence[Sequence[Term]], rows: range) -> None:
-        """Each target becomes the sum of its terms. Several sums read shared operands once."""
-        self._record(layout.SUMS, rows, targets, terms)
+    def sums(
+        self,
+        targets: Sequence[Poly],
+        terms: Sequence[Sequence[Term]],
+        rows: range,
+        element: int = 1,
+    ) -> None:
+        """Each target becomes the sum of its terms, at X ** element. Shared operands are read once."""
+        moves = automorphism_moves(element, self.ring.size) if element > 1 else None
+        self._record(layout.SUMS, rows, targets, terms, moves)
 
     def sum(self, terms: Iterable[Term], rows: range) -> Poly:
         total = self.new(rows)
@@ -87,18 +94,22 @@ class Tape:
         self._record(layout.BACKWARD, rows, [target], [[(x, factor * pow(x.size, -1, modulus))]])
         return target
 
-    def permuted(self, x: Poly, rows: range, indices: Array) -> Poly:
-        target = self.new(rows, len(indices))
-        self._record(layout.PERMUTE, rows, [target], [[(x, 1)]], indices)
-        return target
-
-    def convert(self, target: Poly, terms: Sequence[tuple[Row, int]], rows: range, exact: bool = False) -> None:
+    def convert(
+        self, target: Poly, terms: Sequence[tuple[Row, int]], rows: range, exact: bool = False
+    ) -> None:
         """A weighted sum of coefficients. If `exact`, it also has the whole number nearest to the
         sum of each row over its own prime."""
+        operation = layout.CONVERT if len(terms) > 1 else layout.LIFT
         if rows:
-            self.steps.append(Step(layout.CONVERT, rows, [target], [[]], converted=terms, exact=exact))
+            self.steps.append(Step(operation, rows, [target], [[]], converted=terms, exact=exact))
 
-    def converted(self, terms: Sequence[tuple[Row, int]], rows: range, exact: bool = False, next_read: Sequence[Poly] = ()) -> Poly:
+    def converted(
+        self,
+        terms: Sequence[tuple[Row, int]],
+        rows: range,
+        exact: bool = False,
+        next_read: Sequence[Poly] = (),
+    ) -> Poly:
         """The values of that sum."""
         result = self.new(rows, terms[0][0].poly.size)
         self.convert(result, terms, rows, exact)

@@ -126,7 +126,9 @@ def _forward_transform(bits: int) -> Callable[[int, int, int, int, int, int], No
         return run
 
     @traced
-    def across_lanes(row: Word, roots: Word, node: Word, record: Word, soon: Word, later: Word) -> None:
+    def across_lanes(
+        row: Word, roots: Word, node: Word, record: Word, soon: Word, later: Word
+    ) -> None:
         q = Modulus(record, LANES, bits)
         xs = _lane_stages(q, _loaded(row, _VECTOR, 8, q, _FORWARD_BOUND), roots, node, True)
         _store(row, _VECTOR, [*map(q.centred, xs)])

@@ -13,12 +13,12 @@ _PATIENCE = 1_000_000
 @subroutine
 def _row(table: Array, column: int, j: int, scratch: Array) -> int:
     address: int = table[column + j]
-    return scratch[j] - address if address < 0 else address
+    return scratch[-1 if address & 1 else j] - address if address < 0 else address
 
 
 @subroutine
 def _sums(step: Array, table: Array, j: int, record: int, scratch: Array, notes: Array) -> None:
-    at, end = layout.HEADER_WORDS, 0
+    at, end = layout.HEADER_WORDS + 1, 0
     while at < len(step):
         notes[end], notes[end + 1] = _row(table, step[at], j, scratch), step[at + 1]
         terms, at, end = step[at + 1], at + 2, end + 2
@@ -29,37 +29,62 @@ def _sums(step: Array, table: Array, j: int, record: int, scratch: Array, notes:
             else:
                 notes[end + 1] = _row(table, step[at + 1], j, scratch)
             at, end = at + 3, end + 3
-    rows.sums(notes.ctypes.data, notes.ctypes.data + 8 * end, step[layout.ROW_SIZE], record)
+    rows.sums(
+        notes.ctypes.data,
+        notes.ctypes.data + 8 * end,
+        step[layout.ROW_SIZE],
+        record,
+        step[layout.HEADER_WORDS],
+    )
 
 
 @subroutine
-def _convert(step: Array, table: Array, first: int, stop: int, records: int, scratch: Array, notes: Array) -> None:
+def _convert(
+    step: Array, table: Array, first: int, stop: int, records: int, scratch: Array, notes: Array
+) -> None:
     target, exact = step[layout.HEADER_WORDS], step[layout.HEADER_WORDS + 1]
     terms, end = step[layout.HEADER_WORDS + 2 :], 0
     for at in range(0, len(terms), 3):
         prime = terms[at + 1]
-        notes[end], notes[end + 1] = table[terms[at] + prime], records + 8 * layout.RECORD_WORDS * prime
+        notes[end], notes[end + 1] = (
+            table[terms[at] + prime],
+            records + 8 * layout.RECORD_WORDS * prime,
+        )
         end += 2
     for j in range(first, stop):
-        notes[end], notes[end + 1] = _row(table, target, j, scratch), records + 8 * layout.RECORD_WORDS * j
+        notes[end], notes[end + 1] = (
+            _row(table, target, j, scratch),
+            records + 8 * layout.RECORD_WORDS * j,
+        )
         end += 2
         for at in range(2, len(terms), 3):
             notes[end] = table[terms[at] + j]
             end += 1
-    rows.convert(notes.ctypes.data, len(terms) // 3, notes.ctypes.data + 8 * end, step[layout.ROW_SIZE], exact)
+    rows.convert(
+        notes.ctypes.data,
+        len(terms) // 3,
+        notes.ctypes.data + 8 * end,
+        step[layout.ROW_SIZE],
+        exact,
+    )
 
 
 @subroutine
 def _step(step: Array, table: Array, j: int, primes: Array, scratch: Array, notes: Array) -> None:
-    operation, size, words = step[layout.OPERATION], step[layout.ROW_SIZE], step[layout.HEADER_WORDS :]
+    operation, size, words = (
+        step[layout.OPERATION],
+        step[layout.ROW_SIZE],
+        step[layout.HEADER_WORDS :],
+    )
     record, narrow = primes[j].ctypes.data + 0, primes[j, layout.PRIME] < 2.0**ntt.NARROW_BITS
     if operation == layout.SUMS:
         _sums(step, table, j, record, scratch, notes)
         return
+    if operation == layout.LIFT:
+        _convert(step, table, j, j + 1, primes.ctypes.data + 0, scratch, notes)
+        return
     target, source = _row(table, words[0], j, scratch), _row(table, words[1], j, scratch)
-    if operation == layout.PERMUTE:
-        rows.permute(target, source, size, words[2])
-    elif operation == layout.FORWARD:
+    if operation == layout.FORWARD:
         soon, later = _row(table, words[2], j, scratch), _row(table, words[3], j, scratch)
         if narrow:
             ntt.forward_narrow(target, source, size, record, soon, later)
@@ -72,7 +97,9 @@ def _step(step: Array, table: Array, j: int, primes: Array, scratch: Array, note
 
 
 @subroutine
-def _job(steps: Array, table: Array, job: Array, primes: Array, scratch: Array, notes: Array) -> None:
+def _job(
+    steps: Array, table: Array, job: Array, primes: Array, scratch: Array, notes: Array
+) -> None:
     """A conversion serves all the job's primes at once. Between those, each prime has a turn."""
     start, first, stop = 0, job[layout.JOB_FIRST], job[layout.JOB_STOP]
     while start < len(steps):
@@ -93,7 +120,9 @@ def _job(steps: Array, table: Array, job: Array, primes: Array, scratch: Array, 
         start = at + len(step)
 
 
-@kernel("i8(i8[::1], i8[::1], f8[:, ::1], i8[:, ::1], i8[:, ::1], i8[:, :, ::1], i8, i8, i8, i8[::1], i8[::1])")
+@kernel(
+    "i8(i8[::1], i8[::1], f8[:, ::1], i8[:, ::1], i8[:, ::1], i8[:, :, ::1], i8, i8, i8, i8[::1], i8[::1])"
+)
 def play(
     steps: Array,
     table: Array,
@@ -110,7 +139,8 @@ def play(
     """Plays the phases from `phase` to `until`. Returns early, with the next, after a long wait.
 
     A thread empties its own queue first, since it has those primes in its cache, and then helps.
-    `scratch` has the address of its scratch memory for each prime, and `notes` is for its own use.
+    `scratch` has the address of its scratch memory for each prime, and last that of the common part,
+    less one. `notes` is for its own use.
     """
     threads = queues.shape[1] - 1
     while phase < until:

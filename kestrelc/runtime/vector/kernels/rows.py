@@ -5,26 +5,45 @@ from kestrelc.runtime.vector.kernels.compiling import subroutine
 from kestrelc.runtime.vector.kernels.modular import add_fraction, multiply_add, nearest, reduce_sum
 from kestrelc.runtime.vector.kernels.simd import (
     WIDE,
+    Lanes,
+    Word,
     broadcast,
     load,
     prefetch,
-    read_index,
     read_word,
+    repeating,
     store,
-    write_word,
+    traced,
     zeros,
 )
 
 # Bytes. These read more rows at once than the hardware follows by itself.
 _AHEAD = 512
+_by_two, _by_four, _by_eight, _by_sixteen = map(repeating, (1, 2, 3, 4))
+
+
+@traced
+def _store_moved(target: Word, x: Lanes, orders: Word, moves: Word) -> None:
+    """An automorphism keeps groups of eight values together, and orders each in one of eight ways.
+
+    A group's move is 8 times its place in the target, plus the number of its order.
+    """
+    for group in range(WIDE // 8):
+        move, later = (
+            (moves + 4 * (group + ahead)).read_index() for ahead in (0, layout.MOVES_AHEAD)
+        )
+        (target + (later & ~7) * 8).prefetch()
+        own = x.shuffled(range(8 * group, 8 * group + 8))
+        (target + (move & ~7) * 8).store(own.permuted((orders + (move & 7) * 64).load_words(8)))
 
 
 @subroutine
-def sums(first: int, end: int, size: int, record: int) -> None:
+def sums(first: int, end: int, size: int, record: int, orders: int) -> None:
     """Sums of products. They advance together, so rows that they share are fetched once.
 
     From `first` to `end` lie, for each sum, its target, the number of its terms, and the terms:
-    a row, its weights, and the bits of a position to drop to find the weight.
+    a row, its weights, and the bits of a position to drop to find the weight. Unless `orders`
+    is 0, the results go through the automorphism whose eight orders, and then moves, lie there.
     """
     most = 24 * read_word(record + 8 * layout.SUM_TERMS)
     for position in range(0, size, WIDE):
@@ -32,21 +51,34 @@ def sums(first: int, end: int, size: int, record: int) -> None:
         while at < end:
             target, last = read_word(at), at + 16 + 24 * read_word(at + 8)
             total, at = zeros(at), at + 16
-            prefetch(target + offset + _AHEAD)
             while at < last:
                 high, stop = broadcast(record + 8 * layout.SUM_OFFSET), min(last, at + most)
                 while at < stop:
-                    x, weights, shift = read_word(at) + offset, read_word(at + 8), read_word(at + 16)
+                    x, weights, shift = (
+                        read_word(at) + offset,
+                        read_word(at + 8),
+                        read_word(at + 16),
+                    )
                     prefetch(x + _AHEAD)
-                    if shift:
-                        weight = broadcast(weights + 8 * (position >> shift))
-                        high, total = multiply_add(high, total, load(x), weight)
+                    weights += 8 * (position >> shift)
+                    if shift > 4:
+                        weight = broadcast(weights)
                     else:
-                        prefetch(weights + offset + _AHEAD)
-                        high, total = multiply_add(high, total, load(x), load(weights + offset))
+                        prefetch(weights + _AHEAD)
+                        if shift == 0:
+                            weight = load(weights)
+                        elif shift <= 2:
+                            weight = _by_two(weights) if shift == 1 else _by_four(weights)
+                        else:
+                            weight = _by_eight(weights) if shift == 3 else _by_sixteen(weights)
+                    high, total = multiply_add(high, total, load(x), weight)
                     at += 24
                 total = reduce_sum(high, total, record)
-            store(target + offset, total)
+            if orders:
+                _store_moved(target, total, orders, orders + 8 * 64 + position // 2)
+            else:
+                prefetch(target + offset + _AHEAD)
+                store(target + offset, total)
 
 
 @subroutine
@@ -74,13 +106,3 @@ def convert(sources: int, count: int, end: int, size: int, exact: int) -> None:
                     high, total = multiply_add(high, total, x, broadcast(at + 16 + 8 * i))
                 total, done = reduce_sum(high, total, record), stop
             store(read_word(at) + offset, total)
-
-
-@subroutine
-def permute(target: int, source: int, size: int, indices: int) -> None:
-    for start in range(0, size, WIDE):
-        prefetch(target + 8 * start + 4 * _AHEAD)
-        prefetch(indices + 4 * start + 4 * _AHEAD)
-        for i in range(WIDE):
-            index = read_index(indices + 4 * (start + i))
-            write_word(target + 8 * (start + i), read_word(source + 8 * index))

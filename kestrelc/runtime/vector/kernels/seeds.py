@@ -5,6 +5,7 @@ seed, of a counter, 4,096 bytes at a time. It gives one word for each residue, a
 replacements for words that would bias one. Eight hashes run side by side, one in each lane.
 """
 
+from itertools import product, zip_longest
 from math import isqrt
 
 import numpy as np
@@ -13,7 +14,7 @@ from kestrelc.ir.tensor import Array
 from kestrelc.runtime.vector import layout
 from kestrelc.runtime.vector.kernels.compiling import kernel, subroutine
 from kestrelc.runtime.vector.kernels.modular import reduce_words
-from kestrelc.runtime.vector.kernels.simd import WIDE, Word, read_word, traced, write_word
+from kestrelc.runtime.vector.kernels.simd import WIDE, Word, Words, read_word, traced, write_word
 
 _LANES, _BUFFER_WORDS = 8, 512
 # BLAKE2b's constants (RFC 7693). The initial words are the fractions of square roots of primes.
@@ -22,95 +23,98 @@ _SCHEDULE = (
     "0123456789abcdef ea489fd61c02b753 b8c052fdae367194 7931dcbe265a40f8 905724afe1bc683d"
     " 2c6a0b834d75fe19 c51fed4a0763928b db7ec13950f4862a 6fe9b308c2d714a5 a2847615fb9e3cd0"
 ).split()
-_SIGNED_INITIAL = np.array(_INITIAL, np.uint64).view(np.int64)
 # The first three words of the parameter blocks, with the length of the output in the second.
-_ROOT_PARAMETERS = np.array([0x01014040, 8 * _BUFFER_WORDS << 32, 0])
-_LEAF_PARAMETERS = np.array([64 << 32 | 64, 8 * _BUFFER_WORDS << 32, 64 << 8])
-# Rows of the working memory, each of one word for each lane.
-_STATE, _MESSAGE, _ENDING, _SPARE, WORK_ROWS = 0, 8, 24, 26, 26 + _BUFFER_WORDS
+_ROOT_PARAMETERS = 0x01014040, 8 * _BUFFER_WORDS << 32, 0
+_LEAF_PARAMETERS = 64 << 32 | 64, 8 * _BUFFER_WORDS << 32, 64 << 8
+# The working memory holds the state of each lane's root, and then eight buffers.
+_ROOT_WORDS, _BATCH = 8 * _LANES, _LANES * _BUFFER_WORDS
+WORK_WORDS = _ROOT_WORDS + _BATCH
 
 
-@traced
-def _compress(work: Word) -> None:
-    rows = [(work + 8 * _LANES * row).load_words(_LANES) for row in range(_SPARE)]
-    state, message, (length, final) = rows[:_MESSAGE], rows[_MESSAGE:_ENDING], rows[_ENDING:]
-    v = [*state, *map(length.filled, _INITIAL)]
-    v[12], v[14] = v[12] ^ length, v[14] ^ final
+def _begun(like: Words, parameters: tuple[int, ...]) -> list[Words]:
+    return [like.filled(a ^ b) for a, b in zip_longest(_INITIAL, parameters, fillvalue=0)]
+
+
+def _compressed(state: list[Words], message: list[Words], length: int, final: bool) -> list[Words]:
+    """`message` is padded with zeros."""
+    filled = state[0].filled
+    message, v = [*message, *[filled(0)] * 16], [*state, *map(filled, _INITIAL)]
+    v[12], v[14] = v[12] ^ filled(length), v[14] ^ filled(-final)
     for order in [*_SCHEDULE, *_SCHEDULE[:2]]:
         words = (message[int(digit, 16)] for digit in order)
         # First the columns of the state, as a square of four by four, and then its diagonals.
-        for skew, column in ((skew, column) for skew in (0, 1) for column in range(4)):
+        for skew, column in product((0, 1), range(4)):
             a, b, c, d = (4 * row + (column + skew * row) % 4 for row in range(4))
             for first, second in ((32, 24), (16, 63)):
                 v[a] = v[a] + next(words) + v[b]
                 v[d] = (v[d] ^ v[a]).rotated_right(first)
                 v[c] = v[c] + v[d]
                 v[b] = (v[b] ^ v[c]).rotated_right(second)
-    for row, word in enumerate(state):
-        (work + 8 * _LANES * row).store(word ^ v[row] ^ v[row + 8])
+    return [word ^ v[row] ^ v[row + 8] for row, word in enumerate(state)]
+
+
+@traced
+def _hash_roots(roots: Word, seed: Word, counter: Word) -> None:
+    """Of eight counters, from that one."""
+    key = [(seed + 8 * i).load_words(1).shuffled([0] * _LANES) for i in range(8)]
+    state = _compressed(_begun(key[0], _ROOT_PARAMETERS), key, 128, False)
+    counters = counter.in_lanes(_LANES) + key[0].numbered()
+    for row, word in enumerate(_compressed(state, [counters], 128 + 8, True)):
+        (roots + 8 * _LANES * row).store(word)
+
+
+@traced
+def _hash_leaves(target: Word, roots: Word, leaf: Word) -> None:
+    """Each goes to its place in the buffer of its own root."""
+    message = [(roots + 8 * _LANES * row).load_words(_LANES) for row in range(8)]
+    state = _begun(message[0], _LEAF_PARAMETERS)
+    state[1] ^= leaf.in_lanes(_LANES)
+    rows = _compressed(state, message, 64, True)
+    # Three perfect shuffles transpose them.
+    zipped = [lane // 2 + _LANES * (lane % 2) for lane in range(2 * _LANES)]
+    for _ in range(3):
+        halves = zipped[:_LANES], zipped[_LANES:]
+        rows = [rows[i].shuffled(half, rows[i + 4]) for i in range(4) for half in halves]
+    for lane, words in enumerate(rows):
+        (target + leaf * 64 + 8 * _BUFFER_WORDS * lane).store(words)
 
 
 @subroutine
-def _fill(work: Array, row: int, word: int) -> None:
-    for lane in range(_LANES):
-        work[_LANES * row + lane] = word
-
-
-@subroutine
-def _begin(work: Array, parameters: Array, length: int, final: int) -> None:
-    for row in range(8):
-        _fill(work, _STATE + row, _SIGNED_INITIAL[row] ^ (parameters[row] if row < 3 else 0))
-    _fill(work, _ENDING, length)
-    _fill(work, _ENDING + 1, final)
-
-
-@subroutine
-def _stream(target: int, seed: Array, counter: int, work: Array) -> None:
-    """Eight buffers of the stream, from the one numbered `counter`."""
-    _begin(work, _ROOT_PARAMETERS, 128, 0)
-    for row in range(16):
-        _fill(work, _MESSAGE + row, seed[row] if row < 8 else 0)
-    _compress(work.ctypes.data)
-    for at in range(_LANES * 8):
-        work[_LANES * _MESSAGE + at] = counter + at if at < _LANES else 0
-    _fill(work, _ENDING, 128 + 8)
-    _fill(work, _ENDING + 1, -1)
-    _compress(work.ctypes.data)
-    for at in range(_LANES * 8):
-        work[_LANES * _MESSAGE + at] = work[at]
+def _stream(target: int, seed: Array, start: int, work: Array) -> None:
+    """Eight buffers of the stream, from the one that begins at the word `start`."""
+    _hash_roots(work.ctypes.data, seed.ctypes.data, start // _BUFFER_WORDS)
     for leaf in range(_BUFFER_WORDS // 8):
-        _begin(work, _LEAF_PARAMETERS, 64, -1)
-        for lane in range(_LANES):
-            work[_LANES + lane] ^= leaf
-        _compress(work.ctypes.data)
-        for lane in range(_LANES):
-            for row in range(8):
-                at = target + 8 * (_BUFFER_WORDS * lane + 8 * leaf + row)
-                write_word(at, work[_LANES * row + lane])
+        _hash_leaves(target, work.ctypes.data, leaf)
+
+
+@subroutine
+def _count_from(start: int, size: int, limit: np.uint64) -> int:
+    """How many of those words are at least `limit`."""
+    count = 0
+    for i in range(size):
+        count += int(np.uint64(read_word(start + 8 * i)) >= limit)
+    return count
 
 
 @kernel("void(i8[::1], i8, i8[::1], f8[:, ::1], i8[::1])")
 def expand(rows: Array, size: int, seed: Array, primes: Array, work: Array) -> None:
-    """Fills the rows at those addresses. `work` has room for 8 * WORK_ROWS words."""
-    batch, spare = _LANES * _BUFFER_WORDS, work.ctypes.data + 8 * _LANES * _SPARE
-    replacement, held = len(rows) * size, -1
+    """Fills the rows at those addresses. `work` has room for WORK_WORDS."""
+    spare, part = work.ctypes.data + 8 * _ROOT_WORDS, min(size, _BATCH)
+    replacement, held, largest = len(rows) * size, -1, np.uint64(0xFFFFFFFFFFFFFFFF)
     for j in range(len(rows)):
-        for start in range(0, size, batch):
-            if size < batch:
-                held = -1
-                _stream(spare, seed, j * size // _BUFFER_WORDS, work)
-                for i in range(size):
-                    write_word(rows[j] + 8 * i, read_word(spare + 8 * i))
-            else:
-                _stream(rows[j] + 8 * start, seed, (j * size + start) // _BUFFER_WORDS, work)
-        largest = np.uint64(0xFFFFFFFFFFFFFFFF)
         limit = largest - largest % np.uint64(primes[j, layout.PRIME]) - np.uint64(1)
-        for at in range(rows[j], rows[j] + 8 * size, 8):
-            while np.uint64(read_word(at)) >= limit:
-                if replacement // batch != held:
-                    held = replacement // batch
-                    _stream(spare, seed, _LANES * held, work)
-                write_word(at, read_word(spare + 8 * (replacement % batch)))
-                replacement += 1
-        for at in range(rows[j], rows[j] + 8 * size, 8 * WIDE):
-            reduce_words(at, primes.ctypes.data + 8 * layout.RECORD_WORDS * j)
+        for done in range(0, size, part):
+            start = rows[j] + 8 * done
+            _stream(start if part == _BATCH else spare, seed, j * size + done, work)
+            for i in range(part if part < _BATCH else 0):
+                write_word(start + 8 * i, read_word(spare + 8 * i))
+                held = -1
+            for at in range(start, start + 8 * part if _count_from(start, part, limit) else start, 8):
+                while np.uint64(read_word(at)) >= limit:
+                    if replacement // _BATCH != held:
+                        held = replacement // _BATCH
+                        _stream(spare, seed, held * _BATCH, work)
+                    write_word(at, read_word(spare + 8 * (replacement % _BATCH)))
+                    replacement += 1
+            for at in range(start, start + 8 * part, 8 * WIDE):
+                reduce_words(at, primes[j].ctypes.data)

@@ -7,7 +7,7 @@ Addresses are whole numbers, in bytes.
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numba
 from llvmlite import ir
@@ -19,6 +19,7 @@ _HAS_AVX512 = "+avx512f" in (codegen.get_host_cpu_features() if _FEATURES is Non
 # The lanes of a vector that a kernel holds in a variable: enough registers to hide latency.
 WIDE = 32 if _HAS_AVX512 else 16
 _DOUBLE, _WORD, _INT = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
+Shuffled = TypeVar("Shuffled", bound="_Vector")
 
 
 class _Value:
@@ -31,7 +32,14 @@ class _Value:
         return self.builder.call(function, operands)
 
 
-class Lanes(_Value):
+class _Vector(_Value):
+    def shuffled(self: Shuffled, picks: Sequence[int], second: Shuffled | None = None) -> Shuffled:
+        """Picks count through this vector's lanes, and then through those of `second`."""
+        order = ir.Constant(ir.VectorType(_INT, len(picks)), list(picks))
+        return type(self)(self.builder, self.builder.shuffle_vector(self.value, (second or self).value, order))
+
+
+class Lanes(_Vector):
     """Every operation rounds as IEEE 754 says, and none is fused or reordered."""
 
     def _like(self, value: Any) -> "Lanes":
@@ -63,13 +71,22 @@ class Lanes(_Value):
     def filled(self, number: float) -> "Lanes":
         return self._like(ir.Constant(self.value.type, [number] * self.value.type.count))
 
-    def shuffled(self, picks: Sequence[int], second: "Lanes | None" = None) -> "Lanes":
-        """Picks count through this vector's lanes, and then through those of `second`."""
-        order = ir.Constant(ir.VectorType(_INT, len(picks)), list(picks))
-        return self._like(self.builder.shuffle_vector(self.value, (second or self).value, order))
+    def permuted(self, picks: "Words") -> "Lanes":
+        """Eight lanes, in an order that is not known until it runs."""
+        if _HAS_AVX512:
+            # LLVM does not find this instruction by itself.
+            name = "llvm.x86.avx512.permvar.df.512"
+            return self._like(self.call(name, self.value.type, self.value, picks.value))
+        result = self.value
+        for lane in map(_INT, range(self.value.type.count)):
+            picked = self.builder.extract_element(
+                self.value, self.builder.extract_element(picks.value, lane)
+            )
+            result = self.builder.insert_element(result, picked, lane)
+        return self._like(result)
 
 
-class Words(_Value):
+class Words(_Vector):
     """Lanes of 64 bits, which wrap around."""
 
     def __add__(self, other: "Words") -> "Words":
@@ -80,6 +97,10 @@ class Words(_Value):
 
     def filled(self, number: int) -> "Words":
         return Words(self.builder, ir.Constant(self.value.type, [number] * self.value.type.count))
+
+    def numbered(self) -> "Words":
+        """Each lane holds its own number."""
+        return Words(self.builder, ir.Constant(self.value.type, list(range(self.value.type.count))))
 
     def rotated_right(self, bits: int) -> "Words":
         kind, by = self.value.type, self.filled(bits).value
@@ -105,6 +126,13 @@ class Word(_Value):
     def __mul__(self, other: "Word | int") -> "Word":
         return Word(self.builder, self.builder.mul(self.value, self._operand(other)))
 
+    def __and__(self, other: int) -> "Word":
+        return Word(self.builder, self.builder.and_(self.value, self._operand(other)))
+
+    def read_index(self) -> "Word":
+        """An unsigned number of 32 bits."""
+        return Word(self.builder, self.builder.zext(self.builder.load(self.pointer(_INT)), _WORD))
+
     def pointer(self, kind: Any = _WORD) -> Any:
         return self.builder.inttoptr(self.value, kind.as_pointer())
 
@@ -115,6 +143,10 @@ class Word(_Value):
     def broadcast(self, lanes: int) -> Lanes:
         """The one double at this address, in every lane."""
         return self.load(1).shuffled([0] * lanes)
+
+    def in_lanes(self, lanes: int) -> Words:
+        one = self.builder.bitcast(self.value, ir.VectorType(_WORD, 1))
+        return Words(self.builder, one).shuffled([0] * lanes)
 
     def load_words(self, lanes: int) -> Words:
         pointer = self.pointer(ir.VectorType(_WORD, lanes))
@@ -179,6 +211,16 @@ def broadcast(address: Word) -> Lanes:
     return address.broadcast(WIDE)
 
 
+def repeating(shift: int) -> Callable[[int], Any]:
+    """A load that gives each double to 2 ** shift lanes in a row."""
+
+    @traced
+    def repeated(address: Word) -> Lanes:
+        return address.load(max(WIDE >> shift, 1)).shuffled([lane >> shift for lane in range(WIDE)])
+
+    return repeated
+
+
 @traced
 def store(address: Word, x: Lanes) -> None:
     address.store(x)
@@ -202,16 +244,8 @@ def read_word(address: Word) -> Word:
 
 
 @traced
-def read_index(address: Word) -> Word:
-    """An unsigned number of 32 bits."""
-    builder = address.builder
-    return Word(builder, builder.zext(builder.load(address.pointer(_INT)), _WORD))
-
-
-@traced
 def write_word(address: Word, word: Word) -> None:
-    """Atomic, or LLVM would turn a permutation into gather instructions, which are slower."""
-    address.builder.store_atomic(word.value, address.pointer(), "unordered", 8)
+    address.builder.store(word.value, address.pointer())
 
 
 @traced
