@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kestrelc.runtime.engines import default_engine
+from kestrelc.runtime.engines import openfhe_loads
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
@@ -25,7 +25,7 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("needs_openfhe") and default_engine() != "openfhe":
+    if item.get_closest_marker("needs_openfhe") and not openfhe_loads():
         # CI sets this where the package must load, so that these tests cannot pass by skipping.
         if os.environ.get("KESTRELC_REQUIRE_OPENFHE"):
             pytest.fail("OpenFHE's package does not load")

@@ -28,7 +28,7 @@ from kestrelc.ir.spec import Bootstrapping, Parameters, refreshed_level
 from kestrelc.ir.tensor import Array
 
 # The first prime over a coefficient of size 1.
-RATIO = 64.0
+RATIO = 72.0
 # A little over 1, since scales drift and bounds are rounded.
 REACH = 1.03
 # I is the sum of one rounding error for each coefficient of the sparse secret, and one more. So
@@ -117,7 +117,7 @@ def level_bits(p: Parameters) -> list[int]:
     settings = p.bootstrapping
     assert settings is not None
     # The slots hold I, which is about 2.4 in size, and an error there counts RATIO times.
-    wanted = settings.precision + 2 + math.log2(2.4 * RATIO)
+    wanted = settings.precision + 3.5 + math.log2(2.4 * RATIO)
     wanted += surplus_bits(p, p.slots) / settings.transform_levels
     stages = to_slots(settings, p.slots, p.levels)[::-1]
     return [REDUCTION_BITS] * REDUCTION_LEVELS + [
@@ -127,7 +127,7 @@ def level_bits(p: Parameters) -> list[int]:
 
 def encoding_bits(settings: Bootstrapping, stage: Stage) -> float:
     """The scale that a unitary stage towards the coefficients needs for its diagonals."""
-    return settings.precision + 2 + stage.rounding_bits
+    return settings.precision + 3 + stage.rounding_bits
 
 
 def largest_shrink(p: Parameters) -> int:

@@ -11,8 +11,7 @@ from kestrelc.backend.c_host import OPERATIONS
 from kestrelc.backend.emit_c import c_files
 from kestrelc.backend.emit_python import python_files
 from kestrelc.backend.emit_server import server_files
-from kestrelc.runtime.engines import default_engine
-from kestrelc.runtime.evaluator import Evaluator
+from kestrelc.runtime.calls import Calls
 
 OPENFHE = pytest.param("openfhe", marks=pytest.mark.needs_openfhe)
 PYTHON = pytest.param(through_python, marks=pytest.mark.needs_openfhe)
@@ -27,7 +26,7 @@ def form(request, monkeypatch):
 def test_the_programs_and_the_header_cover_every_operation():
     stages = conformance().executable.stages + bootstrapping(1).executable.stages
     used = {step.op for stage in stages for step in stage.instructions}
-    offered = {name for name in vars(Evaluator) if name[0] != "_"} - {"running", "evaluate"}
+    offered = {name for name in vars(Calls) if name[0] != "_"} - {"when_reached"}
     assert used == offered == OPERATIONS.keys() - {"free"}
 
 

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import kestrelc
-from kestrelc.runtime.engines import default_engine
 from kestrelc.runtime.engines.simulator import Simulator
 from tests.deploy.small_attention import SOURCE, TOLERANCE, error_of, sample, tree
 
@@ -19,7 +18,7 @@ def test_run_measures_and_writes_the_outputs(file, cli):
     cli("attn.kc -o attn.c")
     status, out, err = cli(f"run {file} --input x.npz --output y.npz --json")
     result = json.loads(out)
-    assert (status, result["engine"], result["simulated"]) == (0, default_engine(), False)
+    assert (status, result["engine"], result["simulated"]) == (0, "vector", False)
     assert result["max_abs_error"] == pytest.approx(error_of(np.load("y.npz"), sample(0)))
     assert result["max_abs_error"] <= TOLERANCE and result["eval_seconds"] > 0
     assert result["insecure"] and "INSECURE" in err
@@ -103,4 +102,4 @@ def test_tune_reports_the_factor(cli, monkeypatch):
 
 def test_version_names_the_engine(cli):
     status, out, _ = cli("--version")
-    assert status == 0 and kestrelc.__version__ in out and f"engine: {default_engine()}" in out
+    assert status == 0 and kestrelc.__version__ in out and f"engine: vector" in out

@@ -102,12 +102,14 @@ def cheapest(problem: Problem) -> set[Cipher]:
     costs = [
         problem.level_seconds.get(x, 0) / problem.bootstrap_seconds if k else 1 for x, k in names
     ]
+    # Proving a placement best takes long, so a large one may be off by a second of running time.
+    gap = 1e-9 if len(graph) < 100 else min(max(1 / problem.seconds(late), 5e-3), 0.1)
     result = optimize.milp(
         costs,
         constraints=optimize.LinearConstraint(matrix, [least for _, least in rows]),
         integrality=np.array([k == 0 for _, k in names], int),
         bounds=optimize.Bounds(0, [int(k > 0 or x in problem.allowed) for x, k in names]),
-        options={"node_limit": MAX_BRANCHES, "mip_rel_gap": 1e-9 if len(graph) < 100 else 5e-3},
+        options={"node_limit": MAX_BRANCHES, "mip_rel_gap": gap},
     )
     if result.x is None:
         return late

@@ -5,7 +5,6 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import jv
 
 from kestrelc.ir.tensor import Array
 from kestrelc.runtime.vector.arithmetic import TIMES_I, Arithmetic, Cipher, Combination
@@ -24,11 +23,9 @@ class Scaled(NamedTuple):
 
 @cache
 def _exponential() -> Array:
-    """exp(i a u) is the sum of c[k] * i^(k mod 2) * T_k(u), by the Jacobi-Anger expansion."""
-    k = np.arange(1 << POLYNOMIAL_LEVELS)
-    return np.asarray(
-        (2 - (k == 0)) * (-1.0) ** (k // 2) * jv(k, 2 * np.pi * OVERFLOW / 2**SQUARINGS)
-    )
+    """exp(i a u) is the sum of c[k] * i^(k mod 2) * T_k(u), to within 1e-9 on [-1, 1]."""
+    a, degree = 2 * np.pi * OVERFLOW / 2**SQUARINGS, 2**POLYNOMIAL_LEVELS - 1
+    return np.polynomial.chebyshev.chebinterpolate(lambda u: np.cos(a * u) + np.sin(a * u), degree)
 
 
 def _prime(he: Arithmetic, level: int) -> int:

@@ -109,7 +109,9 @@ def expand(rows: Array, size: int, seed: Array, primes: Array, work: Array) -> N
             for i in range(part if part < _BATCH else 0):
                 write_word(start + 8 * i, read_word(spare + 8 * i))
                 held = -1
-            for at in range(start, start + 8 * part if _count_from(start, part, limit) else start, 8):
+            for at in range(
+                start, start + 8 * part if _count_from(start, part, limit) else start, 8
+            ):
                 while np.uint64(read_word(at)) >= limit:
                     if replacement // _BATCH != held:
                         held = replacement // _BATCH

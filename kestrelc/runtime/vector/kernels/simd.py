@@ -36,7 +36,9 @@ class _Vector(_Value):
     def shuffled(self: Shuffled, picks: Sequence[int], second: Shuffled | None = None) -> Shuffled:
         """Picks count through this vector's lanes, and then through those of `second`."""
         order = ir.Constant(ir.VectorType(_INT, len(picks)), list(picks))
-        return type(self)(self.builder, self.builder.shuffle_vector(self.value, (second or self).value, order))
+        return type(self)(
+            self.builder, self.builder.shuffle_vector(self.value, (second or self).value, order)
+        )
 
 
 class Lanes(_Vector):
