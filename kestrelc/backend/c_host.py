@@ -1,4 +1,4 @@
-"""Compiles an emitted C file, and lends it the operations, so that its own calls drive an engine."""
+"""Compiles an emitted C file, and lends it the operations, so that its calls drive an engine."""
 
 import os
 import re

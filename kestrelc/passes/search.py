@@ -98,7 +98,7 @@ class Variant:
         return packed
 
     def _periods(self, shapes: tuple[Shape, ...]) -> list[bool]:
-        """Whether to keep the diagonals of weights short. With no attention to say, both are tried."""
+        """Whether to keep diagonals of weights short. With no attention to say, both are tried."""
         if shapes or not (self.projects and TARGETS[self.options.target].short_plaintexts):
             return [any(shape.short_diagonals for shape in shapes)]
         return [False, True]

@@ -58,7 +58,7 @@ def summary(
         "log_qp": log_qp(p),
         "bootstraps": len(graph.find("bootstrap")),
         "key_switches": sum(map(key_switches, graph)),
-        "rotation_keys": usage.keys.count,
+        "rotation_keys": usage.keys.rotations,
         "upload_ciphertexts": len(graph.find("upload")),
         "reply_ciphertexts": len(graph.find("reply")),
         "key_bytes": target_of(p).key_bytes(p, usage.keys).sent,

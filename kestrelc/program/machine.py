@@ -48,7 +48,7 @@ def _measure(target: str) -> float:
 
 
 def measure_machine() -> float:
-    """Stores a factor for the vector engine, which it returns, and one for OpenFHE if that loads."""
+    """Stores and returns the vector engine's factor. It stores OpenFHE's too, if that loads."""
     if openfhe_loads():
         _measure("openfhe")
     return _measure("vector")

@@ -1,4 +1,4 @@
-"""The operations that a compiled program calls, and the levels and scale degrees that they leave."""
+"""The operations that a compiled program calls, and the levels and degrees that they leave."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence

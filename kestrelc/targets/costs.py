@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Rates(NamedTuple):
-    """Seconds for one prime's worth of each kind of work at ring 2^16, on a machine of two cores."""
+    """Seconds for one prime's worth of each kind of work at ring 2^16, on two cores."""
 
     transform: float
     convert: float

@@ -72,7 +72,7 @@ class OpenFHETarget(Target):
 
     def key_bytes(self, p: Parameters, demand: KeyDemand) -> KeyBytes:
         """With the key that relinearises, and those of bootstrapping."""
-        count = demand.count + 1 + _bootstrap_keys(p)
+        count = demand.rotations + 1 + _bootstrap_keys(p)
         size = count * p.digits * 16 * p.ring_dim * (p.levels + 1 + p.special_primes)
         return KeyBytes(size, size)
 

@@ -37,7 +37,7 @@ class KeyDemand(NamedTuple):
     """What a program asks for, outside its bootstraps."""
 
     # Of distinct rotations and conjugations.
-    count: int
+    rotations: int
     uses: frozenset[SwitchingKey]
 
     @staticmethod

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from kestrelc.ir.chain import Chain, SwitchingKey
 from kestrelc.ir.security import SECURE_BITS, SPARSE_RING, is_secure
@@ -15,13 +15,15 @@ from kestrelc.targets import vector_bootstrap as bootstrap
 from kestrelc.targets.costs import Costs, Rates
 from kestrelc.targets.target import KeyBytes, KeyDemand, Noise, Target, noise_unit
 
-RATES = Rates(50e-6, 5e-6, 22e-6, 12e-6, 4e-6, 20e-6, call=2e-6)
+RATES = Rates(60e-6, 4e-6, 21e-6, 12e-6, 4.5e-6, 22e-6, call=6e-6)
 # The kernels hold residues in doubles. A larger level is two primes, and below PAIRED_BITS too few
 # pairs have a product near the scale.
 PRIME_BITS, PAIRED_BITS = 50, 56
 # How much the special primes exceed a digit, which keeps the key's noise below the rounding.
 MARGIN_BITS = 5
 MOST_SPECIAL_PRIMES = 16
+# The largest errors of a bootstrap's reduction: from noise on ring 2^16, and from its fit.
+REDUCTION_NOISE, FIT_ERROR = 2.0**-21.5, 2.0**-22.5
 
 
 class _Fused(Costs):
@@ -85,7 +87,7 @@ class VectorTarget(Target):
         return _Fused(RATES, p.ring_dim, digits, p.chain.special_counts[level])
 
     def noise(self, p: Parameters) -> Noise:
-        """Every division rounds to the nearest. Constants round at random, with a variance of 1/6."""
+        """Every division rounds to the nearest. Constants round at random: variance 1/6."""
         assert p.chain is not None
         n, unit = p.ring_dim, noise_unit(p)
         from_key = 3.24 * n * math.sqrt(_digit_variance(p.chain) / 2)
@@ -163,11 +165,11 @@ class VectorTarget(Target):
         return seconds + (1 if real else 2) * reduction
 
     def bootstrap_noise(self, p: Parameters) -> float:
-        """The reduction's noise and its fit, the rounding of the diagonals, and the last rescale."""
+        """From the reduction, the rounding of the diagonals, and the last rescale."""
         assert p.bootstrapping is not None
         reduction = REDUCTION_NOISE * p.ring_dim / 2**16 / math.sqrt(p.ring_dim // (2 * p.slots))
         rounding, rescale = 2.0 ** -(p.bootstrapping.precision + 0.5), 10 * self.noise(p).rescale
-        return (math.hypot(reduction, rounding, rescale) + FIT_ERROR) / 5
+        return float(math.hypot(reduction, rounding, rescale) + FIT_ERROR) / 5
 
     def largest_shrink(self, p: Parameters) -> int:
         return bootstrap.largest_shrink(p)
@@ -176,27 +178,24 @@ class VectorTarget(Target):
         return bootstrap.reduced(slots.real) + 1j * bootstrap.reduced(slots.imag)
 
 
-REDUCTION_NOISE, FIT_ERROR = 2.0**-21, 2.0**-22
-
-
 def bootstrap_outline(
     p: Parameters, scale_bits: int, usable: int, input_level: int = 2
 ) -> Parameters | None:
     """`p` with `usable` levels between bootstraps, or None if no secure chain has that many."""
-    slot_bits, first_bits = p.slots.bit_length() - 1, scale_bits + 5
-    for transform_levels in range(max(1, math.ceil((slot_bits - 1) / 4)), min(slot_bits, 6)):
-        precision = min(22, scale_bits - 17)
-        settings = Bootstrapping(
-            transform_levels, 1, precision, input_level, bootstrap.REDUCTION_LEVELS
-        )
-        levels = input_level + usable + bootstrap.REDUCTION_LEVELS + transform_levels
-        p = replace(
-            p, levels=levels, scale_bits=scale_bits, first_bits=first_bits, bootstrapping=settings
-        )
-        if sized := VectorTarget().sized(p, 5):
-            roomy = not p.security_bits or (is_secure(sized) and min(sized.chain.special) >> 44)
-            return sized if roomy else None
-    return None
+    # Four bits of the slots a stage keep the keys few, and 22 bits is all that the reduction gives.
+    transform_levels, precision = (
+        max(1, math.ceil((p.slots.bit_length() - 2) / 4)),
+        min(22, scale_bits - 17),
+    )
+    settings = Bootstrapping(
+        transform_levels, 1, precision, input_level, bootstrap.REDUCTION_LEVELS
+    )
+    levels = input_level + usable + bootstrap.REDUCTION_LEVELS + transform_levels
+    p = replace(
+        p, levels=levels, scale_bits=scale_bits, first_bits=scale_bits + 5, bootstrapping=settings
+    )
+    sized = VectorTarget().sized(p, 5)
+    return sized if sized and (is_secure(sized) or not p.security_bits) else None
 
 
 def _level_primes(p: Parameters) -> list[tuple[int, ...]] | None:
@@ -222,7 +221,7 @@ def _level_primes(p: Parameters) -> list[tuple[int, ...]] | None:
 
 
 def _digit_sizes(bits: list[float], capacity: float) -> list[int]:
-    sizes, room = [], 0.0
+    sizes, room = list[int](), 0.0
     for size in bits:
         if size > room:
             sizes, room = [*sizes, 0], capacity
@@ -246,7 +245,7 @@ def _sized(p: Parameters) -> Parameters | None:
     starts = list(accumulate(sizes, initial=0))
 
     def largest_digit(stop: int) -> float:
-        return max(sum(bits[a : min(b, stop)]) for a, b in zip(starts, starts[1:], strict=False))
+        return max(sum(bits[a : min(b, stop)]) for a, b in pairwise(starts))
 
     special_bits = math.ceil((largest_digit(len(bits)) + MARGIN_BITS - 0.02) / count)
     if p.bootstrapping:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from kestrelc.frontend import parse_file
+from kestrelc.ir.chain import RELINEARIZE, SwitchingKey, galois_element
 from kestrelc.ir.executable import Coefficient, Executable, Instruction, Plain, Polynomial, Stage
 from kestrelc.ir.placement import Part, Vector, Walk
 from kestrelc.ir.spec import (
@@ -24,11 +25,15 @@ from kestrelc.ir.spec import (
 from kestrelc.ir.tensor_graph import TensorGraph
 from kestrelc.passes.options import Options
 from kestrelc.pipeline import compile_graph
+from kestrelc.targets import TARGETS
+from kestrelc.targets.target import KeyDemand
+from kestrelc.targets.vector import bootstrap_outline
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SLOTS = 64
 PRIMES = (1125899906826241, 1099511683073, 1099511592961, 1099511678977)
 LEVELLED = Parameters(1024, SLOTS, 3, 40, 50, 2, 2, PRIMES, 0)
+ON_VECTOR = TARGETS["vector"].sized(replace(LEVELLED, target="vector"), 2)
 ALONG = Walk("i", 0, tuple((bit, bit) for bit in range(6)))
 # Column 0 of an output is its real part, and column 1 its imaginary part.
 BOTH_PARTS = tuple(Part((Walk("c", part), ALONG), phase=part) for part in (0, 1))
@@ -63,7 +68,7 @@ class Assembler:
         level, degree = first.level, first.degree + (op in ("mul", "mul_plain"))
         if op == "rescale":
             level, degree = level - 1, degree - 1
-        elif op in ("drop", "bootstrap"):
+        elif op in ("drop", "bootstrap", "bootstrap_real"):
             level = numbers[0] if op == "drop" else refreshed_level(self.parameters)
         result = None if op == "store" else len(self.steps)
         self.steps.append(Instruction(op, result, args, numbers, plain, (), level, degree))
@@ -87,10 +92,18 @@ class Assembler:
         )
 
     def case(self, tolerance, rotations=(), vectors=()):
-        stages = self.stages()
+        stages, p = self.stages(), self.parameters
+        elements = [
+            RELINEARIZE,
+            2 * p.ring_dim - 1,
+            *(galois_element(x, p.ring_dim) for x in rotations),
+        ]
+        uses = frozenset(
+            SwitchingKey(x, level) for x in elements for level in range(self.level + 1)
+        )
         spec = ClientSpec(
             program_id=hashlib.sha256(repr((self.parameters, stages)).encode()).hexdigest(),
-            engines=("openfhe", "sim") + ("seal",) * (not self.parameters.bootstrapping),
+            engines=(p.target, "sim") + ("seal",) * (not p.bootstrapping and not p.chain),
             parameters=self.parameters,
             rotations=tuple(rotations),
             conjugates=True,
@@ -110,6 +123,7 @@ class Assembler:
             },
             tolerance=tolerance,
             rounding=2.0**-30,
+            keys=TARGETS[p.target].keys(p, KeyDemand(0, uses)),
         )
         executable = Executable(
             client=spec,
@@ -181,16 +195,19 @@ def conformance(parameters=LEVELLED):
     return do.case(1e-5, (-2, 2, 4, 5), vectors)
 
 
-def bootstrapping(iterations, rotations=()):
+def bootstrapping(iterations, rotations=(), target="openfhe"):
     """Refreshes a large complex value, multiplies, and adds a value that was never refreshed."""
     x, y, _ = INPUTS.values()
     parameters = Parameters(1024, SLOTS, 23, 59, 60, 3, 8, (), 0, Bootstrapping(2, iterations, 14))
-    top = refreshed_level(parameters)
+    if target == "vector":
+        parameters = bootstrap_outline(replace(parameters, target=target), 45, 2)
+    top, low = refreshed_level(parameters), parameters.bootstrapping.input_level
     do = Assembler(parameters, top)
     do.stage("refresh")
     cx, cy = do("load", numbers=(0,)), do("load", numbers=(1,))
     large = do("rescale", do("mul_plain", do("add", cx, do("times_i", cy)), plain=Plain(4.0)))
-    fresh = do("bootstrap", do("drop", large, numbers=(1,)), numbers=(3, 1))
+    fresh = do("bootstrap", do("drop", large, numbers=(low,)), numbers=(3, 1))
+    do.output("real", do("bootstrap_real", do("drop", cx, numbers=(low,)), numbers=(0, 0)), x)
     do.stage("go_on")
     product = do("rescale", do("relinearize", do("mul", fresh, cy)))
     total = do(
@@ -201,9 +218,11 @@ def bootstrapping(iterations, rotations=()):
 
 
 @functools.cache
-def attention():
+def attention(target="openfhe"):
     """examples/attn.kdsl, against attention in numpy."""
-    executable = compile_graph(parse_file(EXAMPLES / "attn.kdsl"), None, Options()).executable
+    executable = compile_graph(
+        parse_file(EXAMPLES / "attn.kdsl"), None, Options(target=target)
+    ).executable
     q, k, v = (executable.example[name] for name in "qkv")
     k, v = np.tile(k, (2, 1, 1)), np.tile(v, (2, 1, 1))
     weights = np.tril(np.exp(q @ k.transpose(0, 2, 1) / np.sqrt(128)))

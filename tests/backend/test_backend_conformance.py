@@ -4,7 +4,15 @@ from dataclasses import replace
 
 import pytest
 from backend_hosts import through_c, through_interpreter, through_python
-from backend_programs import HOSTILE, attention, bootstrapping, conformance, hostile
+from backend_programs import (
+    HOSTILE,
+    LEVELLED,
+    ON_VECTOR,
+    attention,
+    bootstrapping,
+    conformance,
+    hostile,
+)
 
 from kestrelc.backend import listing, rendering
 from kestrelc.backend.c_host import OPERATIONS
@@ -30,15 +38,15 @@ def test_the_programs_and_the_header_cover_every_operation():
     assert used == offered == OPERATIONS.keys() - {"free"}
 
 
-@pytest.mark.parametrize("engine", [OPENFHE, "seal", "sim"])
+@pytest.mark.parametrize("engine", ["vector", OPENFHE, "seal", "sim"])
 def test_interpreter_conforms(engine, tmp_path):
-    case = conformance()
+    case = conformance(ON_VECTOR if engine == "vector" else LEVELLED)
     case.check(through_interpreter(case.executable, engine, tmp_path))
 
 
-@pytest.mark.parametrize("engine", [OPENFHE, "seal", "sim"])
+@pytest.mark.parametrize("engine", ["vector", OPENFHE, "seal", "sim"])
 def test_c_conforms(engine, form, tmp_path):
-    case = conformance()
+    case = conformance(ON_VECTOR if engine == "vector" else LEVELLED)
     case.check(through_c(case.executable, engine, tmp_path))
 
 
@@ -58,10 +66,16 @@ def test_real_bootstraps(through, iterations, tmp_path, monkeypatch):
     case.check(through(case.executable, "openfhe", tmp_path))
 
 
+@pytest.mark.parametrize("through", [through_interpreter, through_c])
+def test_real_bootstraps_on_the_vector_engine(through, tmp_path):
+    case = bootstrapping(1, target="vector")
+    case.check(through(case.executable, "vector", tmp_path))
+
+
 @pytest.mark.parametrize("through", [through_interpreter, through_c, PYTHON])
 def test_the_attention_example(through, tmp_path):
-    case = attention()
-    case.check(through(case.executable, default_engine(), tmp_path))
+    case = attention("openfhe" if through is through_python else "vector")
+    case.check(through(case.executable, case.executable.plan["engines"][0], tmp_path))
 
 
 @pytest.mark.parametrize("through", [through_c, PYTHON])
@@ -69,7 +83,9 @@ def test_hostile_text_and_file_names_stay_text(through, tmp_path, monkeypatch):
     monkeypatch.setattr(rendering, "MOST_EMBEDDED_BYTES", 0)
     case = hostile()
     name = "-" + HOSTILE.replace("/", "")
-    case.check(through(case.executable, default_engine(), tmp_path, name))
+    case.check(
+        through(case.executable, "openfhe" if through is through_python else "seal", tmp_path, name)
+    )
 
 
 @pytest.mark.parametrize("emit", EMITTERS)

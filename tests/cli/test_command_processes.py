@@ -63,7 +63,7 @@ def test_several_requests_on_several_processes(cli, project):
     ("sent", "line", "status"),
     [
         (signal.SIGKILL, "keygen attn.client.json -o keys/", -signal.SIGKILL),
-        (signal.SIGKILL, "attn.kc -o server/", -signal.SIGKILL),
+        (signal.SIGKILL, "attn.kdsl --insecure -o server/", -signal.SIGKILL),
         (signal.SIGINT, "run attn.kc --engine sim -o x.npz", 130),
     ],
 )

@@ -95,11 +95,16 @@ def test_check_with_nothing_accepted(cli):
     assert "100.0%" in cli("check attn.kc --input high.npz").out
 
 
-def test_tune_reports_the_factor(cli, monkeypatch):
-    monkeypatch.setattr("kestrelc.runtime.machine.measure_machine", lambda: 1.25)
-    assert "1.25" in cli("tune").out
+def test_tune_scales_later_plans(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("kestrelc.program.machine._stored", tmp_path.joinpath)
+    monkeypatch.setattr("kestrelc.program.machine.openfhe_loads", lambda: False)
+    before, factor = json.loads(cli("attn.kc --json").out), float(cli("tune").out.split()[-1])
+    after = json.loads(cli("attn.kc --json").out)
+    assert after["predicted_seconds"] / before["predicted_seconds"] == pytest.approx(
+        factor, abs=0.01
+    )
 
 
 def test_version_names_the_engine(cli):
     status, out, _ = cli("--version")
-    assert status == 0 and kestrelc.__version__ in out and f"engine: vector" in out
+    assert status == 0 and kestrelc.__version__ in out and "engine: vector" in out

@@ -11,6 +11,7 @@ import kestrelc
 from kestrelc.ir.slot_graph import Clear, SlotGraph, SlotInfo
 from kestrelc.ir.tensor_graph import TensorGraph
 from kestrelc.passes.place_bootstraps.placement import Problem, as_late_as_possible, cheapest
+from kestrelc.runtime.engines import openfhe_loads
 
 
 def random_problem(seed):
@@ -43,12 +44,14 @@ def test_placement_equals_an_exhaustive_search():
     assert beaten > 0
 
 
-@pytest.fixture(scope="module")
-def stacked():
+@pytest.fixture(scope="module", params=["vector", "openfhe"])
+def stacked(request):
     source = (Path(__file__).parents[2] / "examples" / "stacked.kdsl").read_text()
     source = source[: source.index("x3 =")] + "output out[t, m] = x2\n"
     samples = {"x": np.random.default_rng(0).normal(0, 0.5, (128, 4, 8))}
-    return kestrelc.compile_source(source, samples, max_levels=22, insecure=True)
+    return kestrelc.compile_source(
+        source, samples, max_levels=22, insecure=True, target=request.param
+    )
 
 
 def test_stacked_layers_bootstrap_and_say_where(stacked):
@@ -60,9 +63,10 @@ def test_stacked_layers_bootstrap_and_say_where(stacked):
     assert stacked.measure(engine="sim").max_abs_error <= plan["predicted_error"]
 
 
-def test_seal_refuses_bootstraps(stacked):
+def test_seal_refuses_bootstraps(stacked, tmp_path):
+    stored, _ = stacked.save(tmp_path / "stacked.kc")
     with pytest.raises(kestrelc.KestrelError, match="bootstraps, which SEAL cannot"):
-        stacked.run(engine="seal")
+        kestrelc.load(stored).run(engine="seal")
 
 
 def test_the_guard_holds_through_bootstraps(stacked):
@@ -77,25 +81,29 @@ def test_the_guard_holds_through_bootstraps(stacked):
     assert outcomes == {True, "refused"}
 
 
-@pytest.mark.needs_openfhe
 def test_real_bootstraps_through_every_back_end(stacked, tmp_path):
-    arrays = {"x": np.random.default_rng(1).normal(0, 0.5, (4, 8))}
-    np.savez(tmp_path / "x.npz", **arrays)
-    for name in ("stacked.c", "stacked.py"):
-        stacked.save(tmp_path / name)
-    command = [sys.executable, "stacked.py", "--input", "x.npz", "--output", "y.npz"]
-    subprocess.run(command, cwd=tmp_path, check=True)
-    results = [
-        stacked.run(arrays),
-        kestrelc.load(tmp_path / "stacked.c").run(arrays),
-        np.load(tmp_path / "y.npz"),
-    ]
+    arrays, on_openfhe = (
+        {"x": np.random.default_rng(1).normal(0, 0.5, (4, 8))},
+        stacked.plan["target"] == "openfhe",
+    )
+    if on_openfhe and not openfhe_loads():
+        pytest.skip("OpenFHE's package does not load here")
+    stacked.save(tmp_path / "stacked.c")
+    results = [stacked.run(arrays), kestrelc.load(tmp_path / "stacked.c").run(arrays)]
+    if on_openfhe:
+        np.savez(tmp_path / "x.npz", **arrays)
+        stacked.save(tmp_path / "stacked.py")
+        command = [sys.executable, "stacked.py", "--input", "x.npz", "--output", "y.npz"]
+        subprocess.run(command, cwd=tmp_path, check=True)
+        results.append(np.load(tmp_path / "y.npz"))
     for result in results:
         assert np.abs(result["out"] - stacked.reference(arrays)["out"]).max() <= 1e-3
 
 
-@pytest.mark.needs_openfhe
-def test_large_values_are_scaled_down_and_then_meet_fresh_ones():
+@pytest.mark.parametrize(
+    "target", ["vector", pytest.param("openfhe", marks=pytest.mark.needs_openfhe)]
+)
+def test_large_values_are_scaled_down_and_then_meet_fresh_ones(target):
     steps = "".join(
         "y = 2500 - (y - 2000) * (y - 2000) / 4000 in [2200, 2501]\n" for _ in range(13)
     )
@@ -103,11 +111,13 @@ def test_large_values_are_scaled_down_and_then_meet_fresh_ones():
         "axis i = 16\ninput x[i] in [1000, 3000]\ninput fresh[i] in [-1, 1]\n"
         f"y = x\n{steps}output out[i] = y * fresh + fresh\n"
     )
-    executable = build(source, max_levels=21, insecure=True, tolerance=0.05).executable
+    executable = build(
+        source, max_levels=21, insecure=True, tolerance=0.05, target=target
+    ).executable
     x, fresh = np.linspace(1000, 3000, 16), np.linspace(-1, 1, 16)
     y = x
     for _ in range(13):
         y = 2500 - (y - 2000) ** 2 / 4000
     assert executable.plan["bootstraps"] > 0
-    found = runner(executable, "openfhe")({"x": x, "fresh": fresh})["out"]
+    found = runner(executable, target)({"x": x, "fresh": fresh})["out"]
     assert np.abs(found - (y * fresh + fresh)).max() <= 0.05

@@ -132,7 +132,7 @@ def test_a_program_too_large_to_run_is_refused_before_any_work():
 
 @pytest.mark.needs_openfhe
 def test_other_primes_than_planned_are_noticed():
-    spec = Case().compile(insecure=True).executable.client
+    spec = Case().compile(insecure=True, target="openfhe").executable.client
     p = spec.parameters
     swapped = replace(p, primes=(p.primes[0], *p.primes[:0:-1]))
     with pytest.raises(KestrelError, match="other primes"):
@@ -141,7 +141,7 @@ def test_other_primes_than_planned_are_noticed():
 
 @pytest.mark.needs_openfhe
 def test_predicted_key_bytes_are_the_real_ones():
-    executable = Case().compile().executable
+    executable = Case().compile(target="openfhe").executable
     spec, engine = executable.client, open_engine(executable.client, "openfhe")
     engine.generate_keys(spec.rotations, spec.conjugates)
     fhe, tag = engine.fhe, engine.secret_key.GetKeyTag()

@@ -12,7 +12,7 @@ def small_program():
 
 
 def deploy(program, folder, engine):
-    compiled, client = program.save(folder / "attn.kc")
+    compiled, client = program.planned_for(engine).save(folder / "attn.kc")
     secret, keys = kestrelc.keygen(client, folder / "keys", engine)
     request, reply = folder / "request.ct", folder / "reply.ct"
     kestrelc.encrypt(client, secret, sample(0), request)

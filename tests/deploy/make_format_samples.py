@@ -2,7 +2,7 @@
 
     python -m tests.deploy.make_format_samples
 
-Run it, where OpenFHE loads, when the version changes. Never rewrite a released version's samples.
+Run it when the version changes. Never rewrite a released version's samples.
 """
 
 import shutil
@@ -23,14 +23,9 @@ output y[t] = sum(exp(x) * gain, s)
 INPUTS = {"x": np.array([[0.5, -0.25], [0.0, 0.125]]), "gain": np.array([1.0, 0.5])}
 EXPECTED = np.exp(INPUTS["x"]) @ INPUTS["gain"]
 TOLERANCE = 0.02
-# Its scores lie in bands and its inverse is factored. It is kept without keys, which are large.
-MASKED = """\
-axis t = 40, s = 40, h = 2, d = 2
-input q[h, t, d] in [-0.5, 0.5]
-input k[h, s, d] in [-0.5, 0.5]
-input v[h, s, d] in [-1, 1]
-output y[h, t, d] = dot(softmax(where(s <= t, dot(q, k, d), -inf), s), v, s)
-"""
+# It bootstraps. It is kept without keys, which are large.
+DEEP = "axis t = 4\ninput x[t] in [0, 1]\ny = x\n" + "y = 1 - y * y / 4 in [0.7, 1.01]\n" * 20
+DEEP += "output out[t] = y\n"
 
 
 def main():
@@ -39,12 +34,10 @@ def main():
     folder.mkdir(parents=True)
     compiled = kestrelc.compile_source(SOURCE, tolerance=TOLERANCE, insecure=True)
     program, client = compiled.save(folder / "sample.kc")
-    kestrelc.compile_source(MASKED, insecure=True).save(folder / "masked.kc")
-    for engine in ("openfhe", "seal"):
-        secret, keys = kestrelc.keygen(client, folder / engine, engine)
-        request = folder / engine / "request.ct"
-        kestrelc.encrypt(client, secret, INPUTS, request)
-        kestrelc.evaluate(program, keys, request, folder / engine / "reply.ct")
+    secret, keys = kestrelc.keygen(client, folder / "vector")
+    kestrelc.encrypt(client, secret, INPUTS, request := folder / "vector" / "request.ct")
+    kestrelc.evaluate(program, keys, request, folder / "vector" / "reply.ct")
+    kestrelc.compile_source(DEEP, insecure=True, max_levels=18).save(folder / "deep.kc")
 
 
 if __name__ == "__main__":

@@ -58,7 +58,9 @@ def test_two_key_sets_interleave(deployed, small_program, tmp_path):
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_200_requests_leave_memory_flat(engine, tmp_path, single_threaded_children):
-    program, client = kestrelc.compile_source(tiny.SOURCE, insecure=True).save(tmp_path / "a.kc")
+    program, client = kestrelc.compile_source(tiny.SOURCE, insecure=True, target=engine).save(
+        tmp_path / "a.kc"
+    )
     secret, keys = kestrelc.keygen(client, tmp_path, engine)
     kestrelc.encrypt(client, secret, tiny.INPUTS, tmp_path / "request.ct")
     files = program, keys, tmp_path / "request.ct"

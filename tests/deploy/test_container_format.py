@@ -58,7 +58,7 @@ def test_every_truncation_is_called_one():
     [
         (DATA + b"x", "1 bytes follow its end"),
         (b"PK\3\4" * 100, "is not a request"),
-        (as_documented(b"", 0, version=3), "newer format version 3, .* version 2\n"),
+        (as_documented(b"", 0, version=4), "newer format version 4, .* version 3\n"),
         (as_documented(b"", 0, kind=5), "holds a reply, not a request"),
         (as_documented(b"", 0, kind=9), "unknown kind"),
         (as_documented(b"", 2**32 - 1), "parts"),

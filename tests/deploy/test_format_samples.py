@@ -6,11 +6,16 @@ import pytest
 import kestrelc
 from kestrelc.runtime.container import VERSION
 from tests.deploy.make_format_samples import EXPECTED, INPUTS, SAMPLES, TOLERANCE
-from tests.deploy.small_attention import ENGINES
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
+@pytest.mark.parametrize(
+    ("version", "engine"),
+    [
+        *(pytest.param(version, "openfhe", marks=pytest.mark.needs_openfhe) for version in (1, 2)),
+        *((version, "seal") for version in (1, 2)),
+        *((version, "vector") for version in range(3, VERSION + 1)),
+    ],
+)
 def test_stored_files_open(version, engine):
     folder = SAMPLES / f"v{version}"
     try:
@@ -31,9 +36,13 @@ def test_stored_files_open(version, engine):
     assert program.check([INPUTS]).error_by_source["exp"] > 0
 
 
-@pytest.mark.parametrize("version", range(2, VERSION + 1))
-def test_stored_bands_open(version):
-    program = kestrelc.load(SAMPLES / f"v{version}" / "masked.kc")
+def test_stored_bootstraps_open():
+    program = kestrelc.load(SAMPLES / "v3" / "deep.kc")
+    assert program.plan["bootstraps"] and program.measure().max_abs_error <= 1e-3
+
+
+def test_stored_bands_open():
+    program = kestrelc.load(SAMPLES / "v2" / "masked.kc")
     assert "bands" in program.plan["layouts"][0]
     assert program.plan["approximations"][1]["degree"] == 6
     assert program.measure().max_abs_error <= 1e-3

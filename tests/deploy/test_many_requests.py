@@ -60,14 +60,20 @@ def test_a_worker_process_keeps_its_keys(ours, tmp_path, single_threaded_childre
             list(server.evaluate_many(requests, pool))
 
 
-@pytest.mark.needs_openfhe
-def test_a_forked_worker_says_why_it_cannot_serve(ours):
-    server = kestrelc.Server(ours.program, ours.keys)
-    with (
-        ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool,
-        pytest.raises(kestrelc.KestrelError, match="spawn"),
-    ):
-        list(server.evaluate_many([ours.request], pool))
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+def test_a_forked_worker_serves_or_says_why_it_cannot(deployed):
+    server, client = (
+        kestrelc.Server(deployed.program, deployed.keys),
+        kestrelc.Client(deployed.client, deployed.secret),
+    )
+    server.evaluate(deployed.request)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        replies = server.evaluate_many([deployed.request], pool)
+        if deployed.engine == "openfhe":
+            with pytest.raises(kestrelc.KestrelError, match="spawn"):
+                list(replies)
+        else:
+            assert error_of(client.decrypt(*replies), sample(0)) <= TOLERANCE
 
 
 def test_one_bad_request_leaves_no_reply(ours, tmp_path):

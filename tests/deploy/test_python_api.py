@@ -103,7 +103,7 @@ def test_graphs_come_from_sources_only(small_program, ours):
 def test_the_machine_factor_scales_plans_and_not_files(small_program, tmp_path, monkeypatch):
     saved, seconds = set(), []
     for factor in (1.0, 3.0):
-        monkeypatch.setattr("kestrelc.runtime.machine.machine_factor", lambda f=factor: f)
+        monkeypatch.setattr("kestrelc.program.compiled.machine_factor", lambda _, f=factor: f)
         plan = small_program.plan
         seconds.append([part["predicted_seconds"] for part in (plan, *plan["stages"])])
         saved.add(small_program.save(tmp_path / "a.kc")[0].read_bytes())

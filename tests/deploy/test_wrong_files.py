@@ -50,8 +50,8 @@ def flip(path):
 
 
 def advance_version(path):
-    content = re.sub(b"^KESTRELC.", b"KESTRELC\3", path.read_bytes())
-    path.write_bytes(content.replace(b'"version": 2', b'"version": 3', 1))
+    content = re.sub(b"^KESTRELC.", b"KESTRELC\4", path.read_bytes())
+    path.write_bytes(content.replace(b'"version": 3', b'"version": 4', 1))
 
 
 @pytest.mark.parametrize("role", READERS)
@@ -60,7 +60,7 @@ def advance_version(path):
     [
         (truncate, "is truncated"),
         (flip, "damaged"),
-        (advance_version, "newer format version 3"),
+        (advance_version, "newer format version 4"),
         (Path.unlink, "No such file"),
     ],
 )
@@ -100,9 +100,10 @@ def test_a_file_of_the_wrong_kind(role, given, cause, ours, error_with):
     assert cause in error_with(READERS[role], **{role: getattr(ours, given)})
 
 
-def test_a_key_from_another_release_of_seal(ours, error_with, tmp_path):
-    secret, _ = kestrelc.keygen(ours.client, tmp_path, "seal")
+def test_a_key_from_another_release_of_seal(small_program, tmp_path):
+    secret, _ = kestrelc.keygen(small_program, tmp_path, "seal")
     container = Container(io.BytesIO(secret.read_bytes()), "key")
     key = container.blobs()[0].read()
     secret.write_bytes(container_bytes(container.label, [Blob.of(key[:3] + b"\11\7" + key[5:])]))
-    assert "written by SEAL 9.7" in error_with("encrypt", secret=secret)
+    with pytest.raises(kestrelc.KestrelError, match=r"written by SEAL 9\.7"):
+        kestrelc.Client(small_program, secret)

@@ -56,6 +56,7 @@ def test_the_longest_secure_chain():
     p = bootstrap_outline(outline(1 << 16), 40, 18)
     assert refreshed_level(p) - p.bootstrapping.input_level == 18
     assert np.log2(np.array(p.chain.primes, float)).sum() <= 1747
-    assert VECTOR.key_bytes(p, nothing := KeyDemand(0, frozenset())).sent < 2e9
+    nothing = KeyDemand(0, frozenset())
+    assert VECTOR.key_bytes(p, nothing).sent < 2e9
     (sparse,) = (key for key in VECTOR.keys(p, nothing) if key.element == TO_SPARSE)
     assert p.chain.modulus(p.chain.extended_rows(sparse.level, TO_SPARSE)) < 2**100

@@ -67,7 +67,9 @@ def test_transforms_of_every_size(bits):
 @pytest.mark.parametrize("size", [64, 128, 256, 512])
 def test_a_short_polynomial_has_the_values_of_its_long_form(size):
     x, tape = draw(np.random.default_rng(size), 2**50, size, "random"), Tape(Ring(N, PRIMES))
-    (found,) = played(tape, tape.converted([(Row(poly([x], [2**50]), 0), 1)], ALL))
+    (found,) = played(
+        tape, tape.to_values(tape.converted([(Row(poly([x], [2**50]), 0), 1)], ALL), ALL)
+    )
     spread = np.zeros(N, object)
     spread[:: N // size] = x
     assert_same(found.repeat(N // size, 1), values_of(spread, PRIMES), PRIMES)

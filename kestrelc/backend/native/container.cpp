@@ -18,7 +18,8 @@ using std::to_string;
 namespace {
 
 const string MAGIC = "KESTRELC";
-constexpr uint32_t VERSION = 1;
+// What this server writes, and the newest whose header it can read.
+constexpr uint32_t VERSION = 1, NEWEST_VERSION = 3;
 constexpr uint64_t FIELD_BYTES = 136, HEADER_BYTES = 140, LENGTH_BYTES = 8, CHUNK_BYTES = 1 << 20;
 
 string noun(Kind kind) {
@@ -116,9 +117,9 @@ string Container::read_header(Kind expected) {
         throw std::runtime_error(path + " is not " + noun(expected) +
                                  ": it does not begin with KESTRELC");
     const bool intact = stated == crc_of(fields);
-    if (const uint64_t version = number_at(header, 8, 4); version > VERSION)
+    if (const uint64_t version = number_at(header, 8, 4); version > NEWEST_VERSION)
         throw std::runtime_error(path + " has the newer format version " + to_string(version) +
-                                 ", and this server reads up to version " + to_string(VERSION) +
+                                 ", and this server reads up to version " + to_string(NEWEST_VERSION) +
                                  (intact ? "" : "; it may also be damaged") +
                                  "\nhint: write the server again with a newer kestrelc");
     if (header.size() < HEADER_BYTES)

@@ -14,7 +14,7 @@ struct Label {
     uint32_t engine, security_bits;
     std::string program_id, key_set;
 };
-constexpr uint32_t OPENFHE_ENGINE = 1;
+constexpr uint32_t OPENFHE_ENGINE = 1, SEAL_ENGINE = 2;
 
 struct Blob {
     uint64_t start, size;

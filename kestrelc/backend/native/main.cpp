@@ -40,7 +40,9 @@ void check_label(const Container& file) {
                             ")\nhint: if the program was compiled again, a client file is stale: "
                             "take the new one, make new keys, and encrypt again");
     if (file.label.engine != OPENFHE_ENGINE)
-        throw runtime_error(file.path + " was made with SEAL, and this server runs on OpenFHE"
+        throw runtime_error(file.path + " was made with " +
+                            (file.label.engine == SEAL_ENGINE ? "SEAL" : "the vector engine") +
+                            ", and this server runs on OpenFHE"
                             "\nhint: make keys and requests with the openfhe engine");
 }
 

@@ -35,7 +35,7 @@ class Shape:
     # Bits of copies that the server makes, to shorten the request: of q and k, and of v.
     score_copies: int = 0
     value_copies: int = 0
-    # Whether projections keep features inside the tokens, so that their diagonals have short periods.
+    # Whether projections keep features inside the tokens, which keeps their diagonals short.
     short_diagonals: int = 0
 
 

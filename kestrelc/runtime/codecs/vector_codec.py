@@ -34,7 +34,7 @@ def _unpacked(content: bytes, start: int, size: int, prime: int) -> Array:
     residues = np.ndarray(size, "<i8", content, start, (whole,)) & (1 << 8 * whole) - 1
     planes = np.unpackbits(np.frombuffer(content, np.uint8, rest * size // 8, start + whole * size))
     for bit, plane in enumerate(planes.reshape(rest, size)):
-        residues.view(np.uint8)[whole::8] |= plane << bit
+        residues.view(np.uint8)[whole::8] |= plane << np.uint8(bit)
     if residues.max() >= prime:
         raise ValueError(f"it is damaged: it holds the residue {residues.max()} modulo {prime}")
     return residues

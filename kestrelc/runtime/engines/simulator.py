@@ -1,4 +1,4 @@
-"""A numpy model of CKKS, with the noise and the overflow of the plan's target. It encrypts nothing."""
+"""A numpy model of CKKS, with the noise and overflow of a target. It encrypts nothing."""
 
 import math
 from collections.abc import Sequence

@@ -23,7 +23,7 @@ class VectorEngine:
         self._loaded: dict[SwitchingKey, list[Encrypted]] | None = None
 
     def generate_keys(self, rotations: Sequence[int], conjugates: bool) -> None:
-        """`keys` already lists those. They are made as they are read, so a client holds just one."""
+        """`keys` already lists those. They are made as they are read, to save memory."""
         self.secret, self._loaded = Secret(self.parameters, draw_secret(self.parameters)), None
 
     def key_digits(self) -> Iterator[Encrypted]:

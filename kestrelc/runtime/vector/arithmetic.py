@@ -200,7 +200,7 @@ class Arithmetic:
         chain, tape, (first,) = self.chain, self.tape, self.chain.rows(0)
 
         def raised(poly: Poly, rows: range) -> Poly:
-            return tape.converted([(Row(poly, first), 1)], rows)
+            return tape.to_values(tape.converted([(Row(poly, first), 1)], rows), rows)
 
         def switched(body: Poly, mask: Poly, element: int, to: int) -> list[Poly]:
             pair = self.switching.key_product(mask, [mask], element, to, [body], False)

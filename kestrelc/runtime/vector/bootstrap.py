@@ -33,7 +33,10 @@ class Bootstrap:
             x = he.sum(p.levels, (x, 1), (turned, 1))
         x = self._to_slots(he.lowered([x])[0] if x.extended else x)
         mirrored = self._conjugate(x)
-        parts = [[(x, 1), (mirrored, 1)], [(x, _TIMES_MINUS_I), (mirrored, TIMES_I)]]
+        parts: list[list[tuple[Cipher, int | Plain]]] = [
+            [(x, 1), (mirrored, 1)],
+            [(x, _TIMES_MINUS_I), (mirrored, TIMES_I)],
+        ]
         halves = he.combine(x.level, [Combination([*terms]) for terms in parts[: 2 - real]])
         halves = [he.rescaled(half, x.level) for half in halves]
 
@@ -63,7 +66,7 @@ class Bootstrap:
         return x
 
     def _to_slots(self, x: Cipher) -> Cipher:
-        """A coefficient of q0 * OVERFLOW becomes a slot of 2 ** REDUCTION_BITS, once it is rescaled."""
+        """A coefficient of q0 * OVERFLOW becomes a slot of 2 ** REDUCTION_BITS, once rescaled."""
         p, stages = self._p, shape.to_slots(self._settings, self._slots, self._p.levels)
         surplus = 2.0 ** shape.surplus_bits(p, self._slots) * p.primes[0] / 2**p.first_bits
         turns = [0, *(-1 << stage.high for stage in stages[1:]), 0]

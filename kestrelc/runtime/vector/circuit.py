@@ -76,8 +76,8 @@ class Circuit:
     def evaluate(self, keys: Keys, request: Request) -> list[Encrypted]:
         given: dict[Poly, Array] = {}
         for key, digits in self._keys.items():
-            for (body, mask), digit in zip(digits, keys[key], strict=True):
-                given |= {body: digit.body, mask: digit.expanded_mask}
+            for halves, digit in zip(digits, keys[key], strict=True):
+                given |= dict(zip(halves, (digit.body, digit.expanded_mask), strict=True))
         uploads = [request.ciphertexts[index] for index in self._request]
         for x, upload, mask in zip(self._request.values(), uploads, self._masks, strict=True):
             if upload.rows != x.polys[0].rows or not isinstance(upload.mask, bytes):

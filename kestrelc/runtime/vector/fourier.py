@@ -21,6 +21,7 @@ def _butterflies(bit: int, period: int, inverse: bool) -> Diagonals:
     """Unitary."""
     half = 1 << bit
     roots, ones = np.exp(1j * np.pi * root_exponents(2 * half)[:half] / (4 * half)), np.ones(half)
+    halves: dict[int, tuple[Array, Array]]
     if inverse:
         halves = {0: (ones, -roots.conj()), half: (ones, 0 * ones), -half: (0 * ones, roots.conj())}
     else:
@@ -51,8 +52,8 @@ def diagonals(
     found = {}
     for offset, diagonal in _product(stage, inverse).items():
         index = (offset + turn_out - turn_in) // stage.stride
-        index %= stage.diagonals if stage.outermost else 1 << 62
-        assert index < stage.diagonals
+        index = index % stage.diagonals if stage.outermost else index
+        assert 0 <= index < stage.diagonals
         giant = index // stage.babies * stage.babies * stage.stride
         found[index] = Plain.of(np.roll(diagonal, giant - turn_out), scale)
     return found

@@ -25,9 +25,9 @@ SUMS = 4  # the address of an automorphism or 0, and for each sum: target, numbe
 # its weight in a row. That is NUMBER if the column holds the weight itself.
 NUMBER = 63
 
-# A phase is the steps between two points where the threads meet. A job is a few primes' share of it.
+# A phase is the steps between two meetings of the threads. A job is a few primes' share of it.
 PHASE_START, PHASE_STOP, PHASE_JOBS = range(3)
-JOB_FIRST, JOB_STOP, MOST_JOB_PRIMES = 0, 1, 8
+JOB_FIRST, JOB_STOP, MOST_JOB_PRIMES = 0, 1, 16
 # Each thread has a queue of jobs in each phase, on a cache line of its own. After the last queue
 # comes a count of the jobs that are finished.
 QUEUE_NEXT, QUEUE_STOP, QUEUE_WORDS = 0, 1, 8

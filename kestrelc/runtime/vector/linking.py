@@ -42,8 +42,8 @@ class Phase(NamedTuple):
     stop: int
     # For each prime, roughly.
     work: Array
-    # The most rows that a conversion reads for every prime.
-    shared_rows: int
+    # Whether several primes read the same rows.
+    converts: bool
 
 
 class _Memory:
@@ -122,8 +122,7 @@ class Linked:
         for x in retired:
             first = self._columns[x] + x.rows.start
             self.arena.give(x.size, self.table[first : first + len(x.rows)])
-        shared_rows = max((len(step.converted) for step in phase), default=0)
-        self.phases.append(Phase(start, len(self.steps), work, shared_rows))
+        self.phases.append(Phase(start, len(self.steps), work, any(converted_by.values())))
         self.marks += [(len(self.phases), mark) for step in phase for mark in step.marks]
 
     def _place(self, x: Poly, scratch: _Memory | None) -> None:
@@ -186,7 +185,7 @@ class Linked:
                 )
             return words
         if step.operation == layout.FORWARD:
-            return [target, *(self._column(x, rows, size) for x, _ in terms)]
+            return [target, *(self._column(x, rows, size) for x, _ in terms), target, target][:4]
         ((source, factor),) = terms
         assert isinstance(factor, int)
         return [target, self._column(source, rows, size), self._number(factor, rows)]

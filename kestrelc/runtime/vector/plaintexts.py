@@ -68,11 +68,13 @@ class Plain:
 
 def _values(tape: Tape, plain: Plain, rows: range, next_read: Sequence[Poly] = ()) -> Poly:
     terms, full = [(Row(plain.limbs, k), _LIMB**k) for k in plain.limbs.rows], tape.ring.size
-    return tape.converted(terms, rows, next_read=next_read if plain.limbs.size == full else ())
+    return tape.to_values(
+        tape.converted(terms, rows), rows, None, next_read if plain.limbs.size == full else ()
+    )
 
 
 class Plaintexts:
-    """Keeps residues for up to `cache_bytes` of them. The rest are derived whenever they are read."""
+    """Keeps residues for up to `cache_bytes` of them. The rest are derived at each use."""
 
     def __init__(self, ring: Ring, cache_bytes: float) -> None:
         self._once, self._room = Tape(ring), cache_bytes

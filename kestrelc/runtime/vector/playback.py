@@ -28,10 +28,7 @@ def _shares(phase: Phase, threads: int) -> list[list[tuple[int, int]]]:
     for thread, jobs in enumerate(shares):
         own = busy[owners == thread].tolist()
         while own:
-            most = max(
-                1,
-                min(layout.MOST_JOB_PRIMES, 2 * phase.shared_rows // 3, math.ceil(0.7 * len(own))),
-            )
+            most = min(layout.MOST_JOB_PRIMES, math.ceil(0.8 * len(own))) if phase.converts else 1
             taken = [j for j in own[:most] if j < own[0] + most]
             jobs.append((taken[0], taken[-1] + 1))
             del own[: len(taken)]
@@ -43,7 +40,9 @@ class _Desk:
     """One thread's memory."""
 
     def __init__(self, linked: Linked) -> None:
-        self._own = zero_rows(layout.MOST_JOB_PRIMES, linked.own_scratch.bytes // 8)
+        self._own = zero_rows(
+            min(layout.MOST_JOB_PRIMES, len(linked.ring.primes)), linked.own_scratch.bytes // 8
+        )
         self._common = zero_rows(1, linked.common_scratch.bytes // 8)
         # The primes of a job are consecutive, so each has a row to itself.
         own = np.resize(addresses(self._own), len(linked.ring.primes))
@@ -75,7 +74,7 @@ class Playback:
         """`given` has the rows of every polynomial that is given, whether it is read or written."""
         for x, start in self._linked.given.items():
             rows = given[x]
-            if (rows.shape, rows.dtype, rows.strides[1]) != ((len(x.rows), x.size), float, 8):
+            if rows.shape != (len(x.rows), x.size) or rows.dtype != float or rows.strides[1] != 8:
                 raise ValueError(f"rows of the shape {rows.shape} do not suit the program")
             self._table[start : start + len(rows)] = addresses(rows)
         records, queues, end = self._linked.ring.records, self._queues.copy(), len(self._phases)

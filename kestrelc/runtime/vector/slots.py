@@ -20,7 +20,7 @@ def bit_reversal(size: int) -> Array:
 @cache
 def root_exponents(period: int) -> Array:
     """g^j modulo 4 * period, for each slot j."""
-    exponents = np.ones(1, np.int64)
+    exponents: Array = np.ones(1, np.int64)
     while len(exponents) < period:
         later = exponents * pow(GENERATOR, len(exponents), 4 * period) % (4 * period)
         exponents = np.concatenate([exponents, later])
@@ -29,7 +29,7 @@ def root_exponents(period: int) -> Array:
 
 @cache
 def _untwist(period: int) -> Array:
-    return np.exp(-0.5j * np.pi * np.arange(period) / period) / period
+    return np.asarray(np.exp(-0.5j * np.pi * np.arange(period) / period) / period)
 
 
 def coefficients(slots: Array) -> Array:

@@ -54,13 +54,20 @@ class Switching:
         parts = [
             tape.to_coefficients(x, digit, f) for digit, (f, _) in zip(digits, bases, strict=True)
         ]
-        raised = [tape.new(rows) for _ in digits]
-        key = self._key(element, level)
-        for target, part, (_, cofactors), halves in zip(raised, parts, bases, key, strict=False):
+        others = [(range(rows.start, own.start), range(own.stop, rows.stop)) for own in digits]
+        converted, raised = ([tape.new(rows) for _ in digits] for _ in range(2))
+        for target, part, (_, cofactors), sides in zip(
+            converted, parts, bases, others, strict=True
+        ):
             terms = [(Row(part, j), c) for j, c in zip(part.rows, cofactors, strict=True)]
-            for others in (range(rows.start, part.rows.start), range(part.rows.stop, rows.stop)):
-                tape.convert(target, terms, others)
-                tape.to_values(target, others, halves)
+            for side in sides:
+                tape.convert(target, terms, side)
+        # These come last, so that each prime's rows are still in the cache for its key product.
+        for source, target, halves, sides in zip(
+            converted, raised, self._key(element, level), others, strict=False
+        ):
+            for side in sides:
+                tape.to_values(source, side, target, halves)
         return raised
 
     def key_product(
@@ -107,9 +114,12 @@ class Switching:
         remainders = [[Row(part, j) for part in each for j in part.rows] for each in parts]
         weights = [-_inverse(prime, modulus) for prime in primes]
         results, factor = [], _inverse(math.prod(primes), modulus)
-        for x, rows in zip(polys, remainders, strict=True):
-            correction = tape.converted(
-                [*zip(rows, weights, strict=True)], kept, len(primes) > 1, [x]
-            )
-            results.append(tape.sum([(x, factor), (correction, 1)], kept))
+        for at in range(0, len(polys), 2):
+            corrections = [
+                tape.converted([*zip(rows, weights, strict=True)], kept, len(primes) > 1)
+                for rows in remainders[at : at + 2]
+            ]
+            for x, correction in zip(polys[at:], corrections, strict=False):
+                values = tape.to_values(correction, kept, tape.new(kept), [x])
+                results.append(tape.sum([(x, factor), (values, 1)], kept))
         return results

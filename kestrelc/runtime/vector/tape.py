@@ -75,7 +75,7 @@ class Tape:
         rows: range,
         element: int = 1,
     ) -> None:
-        """Each target becomes the sum of its terms, at X ** element. Shared operands are read once."""
+        """Each target becomes the sum of its terms, at X ** element."""
         moves = automorphism_moves(element, self.ring.size) if element > 1 else None
         self._record(layout.SUMS, rows, targets, terms, moves)
 
@@ -84,9 +84,13 @@ class Tape:
         self.sums([total], [list(terms)], rows)
         return total
 
-    def to_values(self, x: Poly, rows: range, next_read: Sequence[Poly] = ()) -> None:
-        """In place. Up to two polynomials of its size, `next_read`, are fetched meanwhile."""
-        self._record(layout.FORWARD, rows, [x], [[(y, 1) for y in [x, *next_read, x, x][:3]]])
+    def to_values(
+        self, x: Poly, rows: range, target: Poly | None = None, next_read: Sequence[Poly] = ()
+    ) -> Poly:
+        """In place by default. Up to two of the polynomials `next_read` are fetched meanwhile."""
+        target = target or x
+        self._record(layout.FORWARD, rows, [target], [[(y, 1) for y in [x, *next_read][:3]]])
+        return target
 
     def to_coefficients(self, x: Poly, rows: range, factor: int = 1) -> Poly:
         """Those of x * factor."""
@@ -103,17 +107,9 @@ class Tape:
         if rows:
             self.steps.append(Step(operation, rows, [target], [[]], converted=terms, exact=exact))
 
-    def converted(
-        self,
-        terms: Sequence[tuple[Row, int]],
-        rows: range,
-        exact: bool = False,
-        next_read: Sequence[Poly] = (),
-    ) -> Poly:
-        """The values of that sum."""
+    def converted(self, terms: Sequence[tuple[Row, int]], rows: range, exact: bool = False) -> Poly:
         result = self.new(rows, terms[0][0].poly.size)
         self.convert(result, terms, rows, exact)
-        self.to_values(result, rows, next_read)
         return result
 
     def mark(self, callback: Callable[[], None]) -> None:

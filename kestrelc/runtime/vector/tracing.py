@@ -139,7 +139,9 @@ class _Trace(Calls):
                 return made
             case "bootstrap":
                 return self._other(Refresh(x.level, [x.value], *rest))
-        return self._other({"relinearize": Relinearize, "rescale": Rescale}[op](x.level, [x.value]))
+            case "rescale":
+                return self._other(Rescale(x.level, [x.value], size=x.value.size))
+        return self._other(Relinearize(x.level, [x.value]))
 
 
 def traced_graph(spec: ClientSpec, program: Callable[[Calls], None]) -> list[Node]:
@@ -160,7 +162,7 @@ def traced_graph(spec: ClientSpec, program: Callable[[Calls], None]) -> list[Nod
 
 def _absorb(node: Sum, readers: Counter[Node]) -> list[Sum]:
     """Takes over the terms of each sum that only `node` adds, and returns those sums."""
-    terms, node.terms, absorbed = node.terms, [], []
+    terms, node.terms, absorbed = node.terms, [], list[Sum]()
     for x, factor in terms:
         if isinstance(x, Sum) and factor == 1 and readers[x] == 1 and x.epoch == node.epoch:
             # The inner lists are extended, or a chain of n additions would take n^2 steps.

@@ -121,7 +121,8 @@ def _job(
 
 
 @kernel(
-    "i8(i8[::1], i8[::1], f8[:, ::1], i8[:, ::1], i8[:, ::1], i8[:, :, ::1], i8, i8, i8, i8[::1], i8[::1])"
+    "i8(i8[::1], i8[::1], f8[:, ::1], i8[:, ::1], i8[:, ::1], i8[:, :, ::1],"
+    " i8, i8, i8, i8[::1], i8[::1])"
 )
 def play(
     steps: Array,
@@ -139,8 +140,8 @@ def play(
     """Plays the phases from `phase` to `until`. Returns early, with the next, after a long wait.
 
     A thread empties its own queue first, since it has those primes in its cache, and then helps.
-    `scratch` has the address of its scratch memory for each prime, and last that of the common part,
-    less one. `notes` is for its own use.
+    `scratch` has the address of its scratch memory for each prime, and last that of the common
+    part, less one. `notes` is for its own use.
     """
     threads = queues.shape[1] - 1
     while phase < until:

@@ -90,19 +90,24 @@ def convert(sources: int, count: int, end: int, size: int, exact: int) -> None:
     nearest to the sum of each row over its own prime.
     """
     first = sources + 16 * count
+    targets = (end - first) // (16 + 8 * count)
     for offset in range(0, 8 * size, 8 * WIDE):
         overflow = zeros(offset)
-        for at in range(sources, first, 16):
-            prefetch(read_word(at) + offset + _AHEAD)
-            if exact:
-                overflow = add_fraction(overflow, load(read_word(at) + offset), read_word(at + 8))
+        for at in range(sources, first if exact else sources, 16):
+            overflow = add_fraction(overflow, load(read_word(at) + offset), read_word(at + 8))
+        fetching, owed = sources, 0
         for at in range(first, end, 16 + 8 * count):
             total, record, done = nearest(overflow), read_word(at + 8), 0
+            prefetch(read_word(at) + offset + _AHEAD)
             while done < count:
                 high = broadcast(record + 8 * layout.SUM_OFFSET)
                 stop = min(count, done + read_word(record + 8 * layout.SUM_TERMS))
                 for i in range(done, stop):
-                    x = load(read_word(sources + 16 * i) + offset)
+                    # Fetches are spread evenly over the terms, since a burst of them would stall.
+                    if owed == 0:
+                        prefetch(read_word(fetching) + offset + _AHEAD)
+                        fetching, owed = fetching + 16, targets
+                    x, owed = load(read_word(sources + 16 * i) + offset), owed - 1
                     high, total = multiply_add(high, total, x, broadcast(at + 16 + 8 * i))
                 total, done = reduce_sum(high, total, record), stop
             store(read_word(at) + offset, total)

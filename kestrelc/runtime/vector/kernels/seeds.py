@@ -19,10 +19,18 @@ from kestrelc.runtime.vector.kernels.simd import WIDE, Word, Words, read_word, t
 _LANES, _BUFFER_WORDS = 8, 512
 # BLAKE2b's constants (RFC 7693). The initial words are the fractions of square roots of primes.
 _INITIAL = [isqrt(prime << 128) % 2**64 for prime in (2, 3, 5, 7, 11, 13, 17, 19)]
-_SCHEDULE = (
-    "0123456789abcdef ea489fd61c02b753 b8c052fdae367194 7931dcbe265a40f8 905724afe1bc683d"
-    " 2c6a0b834d75fe19 c51fed4a0763928b db7ec13950f4862a 6fe9b308c2d714a5 a2847615fb9e3cd0"
-).split()
+_SCHEDULE = [
+    "0123456789abcdef",
+    "ea489fd61c02b753",
+    "b8c052fdae367194",
+    "7931dcbe265a40f8",
+    "905724afe1bc683d",
+    "2c6a0b834d75fe19",
+    "c51fed4a0763928b",
+    "db7ec13950f4862a",
+    "6fe9b308c2d714a5",
+    "a2847615fb9e3cd0",
+]
 # The first three words of the parameter blocks, with the length of the output in the second.
 _ROOT_PARAMETERS = 0x01014040, 8 * _BUFFER_WORDS << 32, 0
 _LEAF_PARAMETERS = 64 << 32 | 64, 8 * _BUFFER_WORDS << 32, 64 << 8

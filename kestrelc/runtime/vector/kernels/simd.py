@@ -162,7 +162,7 @@ class Word(_Value):
         self.call("llvm.prefetch.p0", ir.VoidType(), self.pointer(), read, keep, data)
 
 
-class _WideType(types.Type):  # type: ignore[misc]
+class _WideType(types.Type):
     pass
 
 
@@ -176,7 +176,7 @@ _WIDE = _WideType("kestrelc_lanes")
 _NUMBA_TYPES = {
     Word: types.int64,
     Lanes: _WIDE,
-    tuple[Lanes, Lanes]: types.UniTuple(_WIDE, 2),
+    tuple[Lanes, Lanes]: numba.types.UniTuple(_WIDE, 2),
     None: types.void,
 }
 
