@@ -62,16 +62,17 @@ def through_api(source: list, folder: Path) -> dict:
 
 
 def through_native_server(source: list, folder: Path) -> dict:
-    """It takes the command's keys and request, and must agree with the command's result."""
+    """It has a plan of its own, for OpenFHE, and must agree with the command's result."""
     quietly = partial(subprocess.run, check=True, stdout=subprocess.DEVNULL, cwd=folder)
     timed(*KESTRELC, *source, "-o", f"{folder}/server/")
     quietly(["cmake", "-S", "server", "-B", "build"])
     quietly(["cmake", "--build", "build", "--parallel", "2"])
-    words = ["build/kestrel_server", "keys/eval.keys", "request.ct", "native.ct"]
+    client = folder / "server/case.client.json"
+    secret, keys = kestrelc.keygen(client, folder / "native_keys")
+    kestrelc.encrypt(client, secret, folder / "x.npz", folder / "native_request.ct")
+    words = ["build/kestrel_server", keys, "native_request.ct", "native.ct"]
     clocked(times := {}, "Load and serve", quietly, words)
-    found = kestrelc.decrypt(
-        *(folder / x for x in ("case.client.json", "keys/secret.key", "native.ct"))
-    )
+    found = kestrelc.decrypt(client, secret, folder / "native.ct")
     assert np.allclose(found["out"], np.load(folder / "y.npz")["out"], atol=2e-3)
     return times
 

@@ -4,6 +4,7 @@
 
 A case is an example's name, or that with `+` for its large shape. Weights and inputs are random.
 Each run is a process of its own, the interfaces take turns, and each one's best time is shown.
+The API, the command and C run on the vector engine. Emitted Python runs on OpenFHE.
 """
 
 import argparse
@@ -74,12 +75,14 @@ def write_case(case: str, folder: Path) -> list:
 def through_interfaces(source: list, folder: Path, rounds: int) -> dict:
     for target in ("case.py", "case.c"):
         timed(*KESTRELC, *source, "-o", folder / target, "--json")
+    timed(*KESTRELC, *source, "--target", "openfhe", "-o", folder / "openfhe.kc")
     given = "--input", folder / "x.npz"
     commands = {
         "API": ["-c", API, folder / "case.kc", folder / "x.npz"],
         "Command": [*KESTRELC, "run", folder / "case.kc", *given, "--json"],
-        "Python": [folder / "case.py", *given, "--output", folder / "y.npz"],
         "C": [*KESTRELC, "run", folder / "case.c", *given, "--json"],
+        "API on OpenFHE": ["-c", API, folder / "openfhe.kc", folder / "x.npz"],
+        "Python": [folder / "case.py", *given, "--output", folder / "y.npz"],
     }
     runs = [{label: timed(*words) for label, words in commands.items()} for _ in range(rounds)]
     best = {label: min(run[label]["eval_seconds"] for run in runs) for label in commands}

@@ -2,7 +2,8 @@
 
     python -m benchmarks.imported FOLDER... [-- OPTION...]
 
-Each folder is one that `kestrelc import` wrote. Options after `--` go to the compiler.
+Each folder is one that `kestrelc import` wrote. Options after `--` go to the compiler, and
+may include `--target openfhe`.
 """
 
 import sys
@@ -15,7 +16,15 @@ import numpy as np
 from benchmarks.processes import KESTRELC, timed
 from benchmarks.tables import Table
 
-SHOWN = ("ring_dim", "levels", "bootstraps", "eval_seconds", "predicted_seconds", "max_abs_error")
+SHOWN = (
+    "engine",
+    "ring_dim",
+    "levels",
+    "bootstraps",
+    "eval_seconds",
+    "predicted_seconds",
+    "max_abs_error",
+)
 
 
 def main() -> None:
@@ -28,7 +37,8 @@ def main() -> None:
             source = folder / "layer.kdsl", "--calibrate", folder / "calibration.npz", *options
             compiled = timed(*KESTRELC, *source, "-o", program, "--json")
             run = timed(*KESTRELC, "run", program, "--input", first, "--json")
-        figures = {key: run[key] for key in (*SHOWN, "predicted_error", "GB")}
+        figures = {key: run[key] for key in (*SHOWN, "predicted_error", "GB", "wall")}
+        figures["key GB"] = run["key_bytes"] / 1e9
         table.row({"Layer": folder.name, **figures, "compile seconds": compiled["wall"]})
 
 

@@ -1,6 +1,6 @@
 """Shows how time and memory grow with the number of tokens, and what masks save.
 
-    python -m benchmarks.scaling [--heads 12] [--features 32] [--promise] [--engine openfhe]
+    python -m benchmarks.scaling [--heads 12] [--features 32] [--promise] [--engine vector]
 
 The activations are random. With no engine, only the plans are shown. Calibration gives a masked
 program a deeper softmax, as its first rows have few keys. With `--promise`, all have the same one.
@@ -17,6 +17,7 @@ import numpy as np
 from benchmarks.processes import KESTRELC, timed
 from benchmarks.tables import Table
 from benchmarks.workloads import core_source
+from kestrelc.targets import TARGETS
 
 MASKS = {
     "none": ("", lambda t, s: s + t >= 0),
@@ -49,6 +50,7 @@ def main() -> None:
             source.write_text(promised(text) if args.promise else text)
             np.savez(data, **samples)
             options = [] if args.promise else ["--calibrate", data]
+            options += ["--target", args.engine] if args.engine in TARGETS else []
             plan = timed(*KESTRELC, source, *options, "-o", program, "--json")
             run = args.engine and timed(
                 *KESTRELC, "run", program, "--engine", args.engine, "--json"

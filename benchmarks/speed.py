@@ -1,9 +1,10 @@
 """Times kestrelc beside the hand-written programs, under real encryption, on an idle machine.
 
-    python -m benchmarks.speed [WORKLOAD...] [--interfaces] [--no-rivals]
+    python -m benchmarks.speed [WORKLOAD...] [--interfaces] [--without RIVAL...]
 
-`--interfaces` also times the emitted Python and C, the program without its guard, and the program
-beside a busy core. Each run is a process of its own.
+It runs on the vector engine and on OpenFHE. `--interfaces` also times the emitted Python and C,
+the program without its guard, and the program beside a busy core.
+Each run is a process of its own.
 """
 
 import argparse
@@ -54,6 +55,8 @@ def measure(name: str, folder: Path, args: argparse.Namespace) -> dict[str, dict
     options = [] if name == "narrow" else ["--calibrate", path_of(name, "calibration")]
     compiled = timed(*KESTRELC, source, *options, "-o", folder / "core.kc", "--json")
     runs = {"kestrelc": (timed, [*KESTRELC, "run", folder / "core.kc", *inputs, "--json"])}
+    timed(*KESTRELC, source, *options, "--target", "openfhe", "-o", folder / "openfhe.kc")
+    runs["on OpenFHE"] = timed, [*KESTRELC, "run", folder / "openfhe.kc", *inputs, "--json"]
     if args.interfaces:
         for target, extra in (("core.py", []), ("core.c", []), ("bare.kc", ["--no-guard"])):
             timed(*KESTRELC, source, *options, *extra, "-o", folder / target, "--json")
@@ -63,8 +66,7 @@ def measure(name: str, folder: Path, args: argparse.Namespace) -> dict[str, dict
             "no guard": (timed, [*KESTRELC, "run", folder / "bare.kc", *inputs, "--json"]),
             "busy core": (beside_a_busy_core, runs["kestrelc"][1]),
         }
-    if not args.no_rivals:
-        runs |= {rival: (timed, words) for rival, words in rivals(name).items()}
+    runs |= {x: (timed, words) for x, words in rivals(name).items() if x not in args.without}
     results: dict[str, list[dict]] = {label: [] for label in runs}
     for _ in range(ROUNDS.get(name, 1)):
         for label, (run, words) in runs.items():
@@ -82,7 +84,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("workloads", nargs="*", default=["narrow", "minilm", "bert"])
     parser.add_argument("--interfaces", action="store_true")
-    parser.add_argument("--no-rivals", action="store_true")
+    parser.add_argument("--without", nargs="*", default=[], help="baseline.py, tuned.py")
     args = parser.parse_args()
     print(f"This machine takes {kestrelc.tune():.2f} times the cost model's seconds.")
     for name in args.workloads:
@@ -101,7 +103,7 @@ def main() -> None:
                     key: own[key]
                     for key in ("upload_ciphertexts", "predicted_seconds", "predicted_error")
                 },
-                "key GB": own["key_bytes"] / 2**30,
+                "key GB": own["key_bytes"] / 1e9,
                 "compile seconds": own["compiled"]["wall"],
                 "compile GB": own["compiled"]["GB"],
             }

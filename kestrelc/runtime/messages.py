@@ -64,4 +64,7 @@ class Messages:
     def _vector(self, blob: Blob, origin: str) -> Array:
         if blob.size != self._spec.parameters.slots * _SLOT.itemsize:
             raise damaged(origin, "a public vector has the wrong length")
-        return np.frombuffer(blob.read(), _SLOT)
+        vector = np.frombuffer(blob.read(), _SLOT)
+        if not np.isfinite(vector).all():
+            raise damaged(origin, "a public vector holds a number that is not finite")
+        return vector

@@ -83,7 +83,7 @@ def test_a_public_vector_that_cannot_be_encoded(value, files):
     request = container_bytes(
         container.label, [*parts, Blob.of(np.full(last.size // 8, value).tobytes())]
     )
-    with pytest.raises(kestrelc.KestrelError, match="cleartext operand"):
+    with pytest.raises(kestrelc.KestrelError, match=r"too large|not finite"):
         kestrelc.Server(files.program, files.keys).evaluate(request)
 
 
