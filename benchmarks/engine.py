@@ -130,7 +130,7 @@ def switching() -> None:
         he, xs = bench.he, [bench.encrypt(values, LEVELS) for _ in range(count)]
         if name == "rotation":
             switched, exact = (
-                (he.automorphisms(x, LEVELS, [element])[0] for x in xs),
+                (he.automorphisms([x], LEVELS, [element])[0] for x in xs),
                 np.roll(values, -1),
             )
         else:
@@ -140,7 +140,10 @@ def switching() -> None:
                 poly.memory = zero_rows(len(poly.rows), RING)
             Playback(he.tape).run({})
             he.tape.steps.clear()
-            switched, exact = (he.relinearized(x, LEVELS) for x in squares), 2.0**40 * values**2
+            switched, exact = (
+                (he.relinearized([x], LEVELS)[0] for x in squares),
+                2.0**40 * values**2,
+            )
         results: list[Cipher] = [he.lowered([x])[0] for x in switched]
         arithmetic, memory = least_seconds(he.tape, *bounds)
         found = bench.run(*results, repeats=15)[-1].real

@@ -127,7 +127,7 @@ def flipped(data, position):
 
 
 def newer(data):
-    fields = flipped(data, 8)[: HEADER_BYTES - 4]
+    fields = data[:8] + b"\4" + data[9 : HEADER_BYTES - 4]
     return fields + zlib.crc32(fields).to_bytes(4, "little") + data[HEADER_BYTES:]
 
 
@@ -142,7 +142,7 @@ def newer(data):
         (lambda data: flipped(data, 0), "is damaged"),
         (lambda data: flipped(data, 40), "is damaged"),
         (lambda data: flipped(data, len(data) // 2), "is damaged"),
-        (newer, "has the newer format version 3"),
+        (newer, "has the newer format version 4"),
         (lambda data: b"some other file", "is not"),
     ],
 )

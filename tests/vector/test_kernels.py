@@ -20,7 +20,7 @@ from exact import (
 from benchmarks.workbench import VECTOR, outline
 from kestrelc.ir.chain import RELINEARIZE, SwitchingKey
 from kestrelc.runtime.vector.ring import Ring
-from kestrelc.runtime.vector.switching import Switching
+from kestrelc.runtime.vector.switching import Operand, Switching
 from kestrelc.runtime.vector.tape import Row, Tape
 
 KINDS = ["random", "high", "low", "mixed"]
@@ -119,8 +119,11 @@ def substituted(coefficients, element):
 @pytest.mark.parametrize("element", [3, 5, 7, 9, 625, N + 1, 2 * N - 3, 2 * N - 1])
 def test_automorphisms(element):
     x, tape = draw(np.random.default_rng(element), 2**200, N, "random"), Tape(Ring(N, PRIMES))
-    tape.sums([target := tape.new(ALL)], [[(poly(values_of(x, PRIMES), PRIMES), 1)]], ALL, element)
-    assert_same(*played(tape, target), values_of(substituted(x, element), PRIMES), PRIMES)
+    once, twice, terms = tape.new(ALL), tape.new(ALL), [(poly(values_of(x, PRIMES), PRIMES), 1)]
+    tape.sums([once, twice], [terms, terms], ALL, element)
+    tape.sums([twice], [terms], ALL, element, adds=True)
+    for times, found in enumerate(played(tape, once, twice), 1):
+        assert_same(found, values_of(times * substituted(x, element), PRIMES), PRIMES)
 
 
 CHAINS = {
@@ -161,8 +164,8 @@ def test_the_product_with_a_key_at_every_level(name, level):
         draw(rng, modulus, N, kind),
     )
     given = poly(values_of(x, primes), primes, rows.start)
-    raised = switching.raised_digits(given, level, RELINEARIZE)
-    results = switching.key_product(given, raised, RELINEARIZE, level, [given], False)
+    (raised,) = switching.raised_digits([given], level, RELINEARIZE)
+    (results,) = switching.key_products([Operand(given, raised, [given])], RELINEARIZE, level)
 
     special = chain.modulus(chain.special_rows(level))
     exact = [np.array(values_of(x * special, primes)), 0]

@@ -55,8 +55,8 @@ def test_a_cleartext_operand(bench, values):
 @pytest.mark.parametrize("level", [1, LEVEL])
 def test_rotations_and_conjugates(bench, values, level):
     x, elements = bench.encrypt(values, level), [galois_element(step, N) for step in STEPS]
-    *turned, mirrored = bench.he.automorphisms(x, level, [*elements, 2 * N - 1])
-    total = bench.he.sum(level, *((y, 1) for y in [x, *turned]))
+    *turned, mirrored = bench.he.automorphisms([x], level, [*elements, 2 * N - 1])
+    total = bench.he.sum(level, (x, 1), (bench.he.automorphism_sums([x], level, elements)[0], 1))
     before, *found = bench.run(x, turned[0], mirrored, total)
     exact = np.roll(before, -1), before.conj(), sum(np.roll(before, -step) for step in (0, *STEPS))
     # The planner charges a sum of rotations once for each of them.
@@ -72,7 +72,7 @@ def test_rescales_alone_and_with_a_key_switch(bench, values, level):
     halved = he.rescaled(he.sum(level, (x, p.primes[level] // 2 + 12345678)), level)
     (square,) = he.combine(level, [Combination(products=[(x, x)])])
     before, same, *found = bench.run(
-        x, weighted, halved, he.rescaled(he.relinearized(square, level), level)
+        x, weighted, halved, he.rescaled(he.relinearized([square], level)[0], level)
     )
     assert np.abs(same - before).max() < 1e-14
     exact = before * (p.primes[level] // 2 + 12345678), before**2 * SCALE

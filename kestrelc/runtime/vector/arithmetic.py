@@ -9,7 +9,7 @@ import numpy as np
 from kestrelc.ir.chain import FROM_SPARSE, RELINEARIZE, TO_SPARSE, Chain, SwitchingKey
 from kestrelc.runtime.vector.plaintexts import Plain, Plaintexts
 from kestrelc.runtime.vector.ring import Ring
-from kestrelc.runtime.vector.switching import Switching
+from kestrelc.runtime.vector.switching import Operand, Pair, Switching
 from kestrelc.runtime.vector.tape import Poly, Row, Tape, Term
 
 # X^(N/2), which multiplies every slot by i and adds no noise.
@@ -151,27 +151,43 @@ class Arithmetic:
         self.tape.sums(polys, [[] for _ in polys], special)
         return Cipher(polys, level, True)
 
-    def relinearized(self, x: Cipher, level: int) -> Cipher:
-        """Extended."""
-        *pair, square = x.polys
-        assert len(pair) == 2
-        raised = self.switching.raised_digits(square, level, RELINEARIZE)
-        return Cipher(
-            self.switching.key_product(square, raised, RELINEARIZE, level, pair, False), level, True
-        )
+    def relinearized(self, xs: Sequence[Cipher], level: int) -> list[Cipher]:
+        """Extended. Here and below, ciphertexts that are switched together share a reading of keys."""
+        raised = self.switching.raised_digits([x.polys[2] for x in xs], level, RELINEARIZE)
+        operands = [
+            Operand(x.polys[2], digits, x.polys[:2]) for x, digits in zip(xs, raised, strict=True)
+        ]
+        return [
+            Cipher(pair, level, True)
+            for pair in self.switching.key_products(operands, RELINEARIZE, level)
+        ]
 
-    def automorphisms(self, x: Cipher, level: int, elements: Sequence[int]) -> list[Cipher]:
-        """Extended rotations or conjugates, which share the raising of digits (hoisting)."""
-        body, mask = x.polys
-        if x.extended:
-            assert x.level == level
-            (mask,) = self.lowered([replace(x, polys=(mask,))])[0].polys
-        raised = self.switching.raised_digits(mask, level, elements[0])
-        pairs = (
-            self.switching.key_product(mask, raised, each, level, [body], x.extended)
-            for each in elements
-        )
-        return [Cipher(pair, level, True) for pair in pairs]
+    def _hoisted(self, xs: Sequence[Cipher], level: int, element: int) -> list[Operand]:
+        assert all(len(x.polys) == 2 and (x.level == level or not x.extended) for x in xs)
+        lowered = iter(self.lowered([replace(x, polys=x.polys[1:]) for x in xs if x.extended]))
+        masks = [(next(lowered) if x.extended else x).polys[-1] for x in xs]
+        parts = zip(xs, masks, self.switching.raised_digits(masks, level, element), strict=True)
+        return [Operand(mask, raised, x.polys[:1], x.extended) for x, mask, raised in parts]
+
+    def automorphisms(
+        self, xs: Sequence[Cipher], level: int, elements: Sequence[int]
+    ) -> list[Cipher]:
+        """Extended rotations or conjugates: all those of the first of `xs`, then of the next.
+
+        They share the raising of digits (hoisting).
+        """
+        operands = self._hoisted(xs, level, elements[0])
+        by_key = [self.switching.key_products(operands, element, level) for element in elements]
+        return [Cipher(pair, level, True) for own in zip(*by_key, strict=True) for pair in own]
+
+    def automorphism_sums(
+        self, xs: Sequence[Cipher], level: int, elements: Sequence[int]
+    ) -> list[Cipher]:
+        """For each of `xs`, the sum of those."""
+        operands, totals = self._hoisted(xs, level, elements[0]), list[Pair]()
+        for element in elements:
+            totals = self.switching.key_products(operands, element, level, totals)
+        return [Cipher(pair, level, True) for pair in totals]
 
     def lowered(self, xs: Sequence[Cipher]) -> list[Cipher]:
         """Extended ciphertexts of one level, divided by the special primes."""
@@ -203,7 +219,7 @@ class Arithmetic:
             return tape.to_values(tape.converted([(Row(poly, first), 1)], rows), rows)
 
         def switched(body: Poly, mask: Poly, element: int, to: int) -> list[Poly]:
-            pair = self.switching.key_product(mask, [mask], element, to, [body], False)
+            (pair,) = self.switching.key_products([Operand(mask, [mask], [body])], element, to)
             return self.switching.divided(pair, [chain.special_rows(to, element)], chain.rows(to))
 
         body, mask = x.polys

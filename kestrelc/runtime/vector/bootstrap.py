@@ -29,7 +29,7 @@ class Bootstrap:
         he, p = self._he, self._p
         x = he.modulus_raised(self._to_coefficients(x, shrink), p.levels)
         for step in shape.trace_steps(p.ring_dim, self._slots):
-            (turned,) = he.automorphisms(x, p.levels, [galois_element(step, p.ring_dim)])
+            (turned,) = he.automorphisms([x], p.levels, [galois_element(step, p.ring_dim)])
             x = he.sum(p.levels, (x, 1), (turned, 1))
         x = self._to_slots(he.lowered([x])[0] if x.extended else x)
         mirrored = self._conjugate(x)
@@ -47,11 +47,11 @@ class Bootstrap:
         )
         # With t for the other half: -2 Im s - 2i Im t = (i s - t) + conj(i s + t).
         sums = [Combination([(s, TIMES_I), *((t, sign) for t in others)]) for sign in (-1, 1)]
-        pair = [he.relinearized(y, level) for y in he.combine(level, sums[: 2 - real])]
+        pair = he.relinearized(he.combine(level, sums[: 2 - real]), level)
         return he.rescaled(he.sum(level, (pair[0], 1), (self._conjugate(pair[-1]), 1)), level)
 
     def _conjugate(self, x: Cipher) -> Cipher:
-        return self._he.automorphisms(x, x.level, [2 * self._p.ring_dim - 1])[0]
+        return self._he.automorphisms([x], x.level, [2 * self._p.ring_dim - 1])[0]
 
     def _to_coefficients(self, x: Cipher, shrink: int) -> Cipher:
         """A slot of 2 ** shrink becomes a coefficient of q0 / RATIO."""

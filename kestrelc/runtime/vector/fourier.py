@@ -64,12 +64,12 @@ def transformed(he: Arithmetic, x: Cipher, stage: Stage, weights: dict[int, Plai
     (double hoisting: Bossuat, Mouchet, Troncoso-Pastoriza and Hubaux, 2021)."""
     level, size = stage.level, he.tape.ring.size
     *small, giant = (galois_element(n * stage.stride, size) for n in range(1, stage.babies + 1))
-    babies = [x, *(he.automorphisms(x, level, small) if small else ())]
+    babies = [x, *(he.automorphisms([x], level, small) if small else ())]
     groups = [Combination() for _ in range(max(weights) // stage.babies + 1)]
     for index, weight in sorted(weights.items()):
         groups[index // stage.babies].terms.append((babies[index % stage.babies], weight))
     *nearer, total = he.combine(level, groups)
     for group in reversed(nearer):
-        (turned,) = he.automorphisms(total, level, [giant])
+        (turned,) = he.automorphisms([total], level, [giant])
         total = he.sum(level, (turned, 1), (group, 1))
     return total

@@ -19,7 +19,9 @@ FORWARD = 0  # target, source, and two rows to fetch meanwhile
 BACKWARD = 1  # target, source, a factor
 CONVERT = 2  # target, whether it is exact, and for each row: its column, its prime, its weight
 LIFT = 3  # the same for one row, which is not worth reading once for several primes
-SUMS = 4  # the address of an automorphism or 0, and for each sum: target, number of terms, terms
+# The address of an automorphism or 0; whether its results are added to their targets; and for each
+# sum: target, the number of terms, and the terms.
+SUMS = 4
 
 # A term is a column of rows, a column of weights, and how many bits of a position to drop to find
 # its weight in a row. That is NUMBER if the column holds the weight itself.

@@ -157,7 +157,10 @@ class Linked:
         return self._numbers[number, rows]
 
     def _sum_words(self, step: Step, size: int) -> list[int]:
-        rows, words = step.rows, [0 if step.moves is None else step.moves.ctypes.data]
+        rows, words = (
+            step.rows,
+            [0 if step.moves is None else step.moves.ctypes.data, int(step.adds)],
+        )
         self.kept.append(step.moves)
         for target, terms in zip(step.targets, step.terms, strict=True):
             words += self._column(target, rows, size), len(terms)

@@ -34,7 +34,7 @@ def _prime(he: Arithmetic, level: int) -> int:
 
 def _finished(he: Arithmetic, level: int, combination: Combination) -> Cipher:
     (total,) = he.combine(level, [combination])
-    return he.rescaled(he.relinearized(total, level) if combination.products else total, level)
+    return he.rescaled(he.relinearized([total], level)[0] if combination.products else total, level)
 
 
 class _Chebyshev:

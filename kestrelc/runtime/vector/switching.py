@@ -8,12 +8,24 @@ that several results can be summed first, and so that a rescale can share it.
 import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
 
 from kestrelc.errors import KestrelError
 from kestrelc.ir.chain import Chain, SwitchingKey
 from kestrelc.runtime.vector.tape import Poly, Row, Tape, Term
 
 Pair = tuple[Poly, Poly]
+
+
+class Operand(NamedTuple):
+    """A polynomial to switch, with its raised digits."""
+
+    poly: Poly
+    raised: Sequence[Poly]
+    # The rest of its ciphertext, which may be P times too large already.
+    added: Sequence[Poly]
+    extended: bool = False
 
 
 @lru_cache(maxsize=4096)
@@ -46,59 +58,51 @@ class Switching:
             ]
         return self.key_polys[key]
 
-    def raised_digits(self, x: Poly, level: int, element: int) -> list[Poly]:
-        """Each lacks its own rows, which are those of x. It may be off by a small multiple of its
-        modulus, which the key cancels. The key for `element` will be the first to read them."""
+    def raised_digits(self, xs: Sequence[Poly], level: int, element: int) -> list[list[Poly]]:
+        """For each of `xs`. A digit lacks its own rows, which are those of x. It may be off by a
+        small multiple of its modulus, which the key cancels. The key for `element` is read next."""
         tape, digits, rows = self.tape, self.chain.digits(level), self.chain.extended_rows(level)
-        bases = [_crt(self.chain.primes[digit.start : digit.stop]) for digit in digits]
-        parts = [
-            tape.to_coefficients(x, digit, f) for digit, (f, _) in zip(digits, bases, strict=True)
-        ]
-        others = [(range(rows.start, own.start), range(own.stop, rows.stop)) for own in digits]
-        converted, raised = ([tape.new(rows) for _ in digits] for _ in range(2))
-        for target, part, (_, cofactors), sides in zip(
-            converted, parts, bases, others, strict=True
-        ):
-            terms = [(Row(part, j), c) for j, c in zip(part.rows, cofactors, strict=True)]
-            for side in sides:
+        bases = {own: _crt(self.chain.primes[own.start : own.stop]) for own in digits}
+        parts = [tape.to_coefficients(x, own, bases[own][0]) for x in xs for own in digits]
+
+        def other_rows(own: range) -> tuple[range, range]:
+            return range(rows.start, own.start), range(own.stop, rows.stop)
+
+        converted, raised = ([tape.new(rows) for _ in parts] for _ in range(2))
+        for target, part in zip(converted, parts, strict=True):
+            terms = [(Row(part, j), c) for j, c in zip(part.rows, bases[part.rows][1], strict=True)]
+            for side in other_rows(part.rows):
                 tape.convert(target, terms, side)
         # These come last, so that each prime's rows are still in the cache for its key product.
-        for source, target, halves, sides in zip(
-            converted, raised, self._key(element, level), others, strict=False
-        ):
-            for side in sides:
-                tape.to_values(source, side, target, halves)
-        return raised
+        key = self._key(element, level)[: len(digits)]
+        for i, (source, target, part) in enumerate(zip(converted, raised, parts, strict=True)):
+            for side in other_rows(part.rows):
+                tape.to_values(source, side, target, key[i] if i < len(key) else ())
+        return [raised[at : at + len(digits)] for at in range(0, len(raised), len(digits))]
 
-    def key_product(
-        self,
-        x: Poly,
-        raised: Sequence[Poly],
-        element: int,
-        level: int,
-        added: Sequence[Poly],
-        extended: bool,
-    ) -> Pair:
-        """P times x under the key, plus the polynomials `added`, which may be `extended` too.
+    def key_products(
+        self, operands: Sequence[Operand], element: int, level: int, onto: Sequence[Pair] = ()
+    ) -> list[Pair]:
+        """Each is P times its operand under the key, which is read once for all of them. They are
+        added `onto` earlier results if those are given.
 
         A rotation's key switches to the secret that its automorphism then restores.
         """
         chain, key = self.chain, self._key(element, level)
         special, digits = chain.special_rows(level, element), chain.digits(level, element)
-        weight = 1 if extended else chain.modulus(special)
-        results = [self.tape.new(chain.extended_rows(level, element)) for _ in range(2)]
+        extended = chain.extended_rows(level, element)
+        results = [*onto] or [(self.tape.new(extended), self.tape.new(extended)) for _ in operands]
         for rows in (special, *digits):
-            factors = [x if rows is own else y for own, y in zip(digits, raised, strict=True)]
-            sums: list[list[Term]] = [
-                [(factor, halves[half]) for factor, halves in zip(factors, key, strict=False)]
-                for half in range(2)
-            ]
-            for terms, y in zip(
-                sums, added if extended or rows is not special else (), strict=False
-            ):
-                terms.append((y, weight))
-            self.tape.sums(results, sums, rows, element)
-        return results[0], results[1]
+            sums: list[list[Term]] = []
+            for x, half in product(operands, range(2)):
+                factors = (
+                    x.poly if rows is own else y for own, y in zip(digits, x.raised, strict=True)
+                )
+                sums.append([(y, halves[half]) for y, halves in zip(factors, key, strict=False)])
+                if half < len(x.added) and (x.extended or rows is not special):
+                    sums[-1].append((x.added[half], 1 if x.extended else chain.modulus(special)))
+            self.tape.sums([y for pair in results for y in pair], sums, rows, element, bool(onto))
+        return results
 
     def divided(self, polys: Sequence[Poly], dropped: Sequence[range], kept: range) -> list[Poly]:
         """Each over the product of the `dropped` primes, rounded to the nearest.

@@ -45,6 +45,7 @@ class Step:
     moves: Array | None = None
     converted: Sequence[tuple[Row, int]] = ()
     exact: bool = False
+    adds: bool = False
     # Called, roughly, when playing has got this far.
     marks: list[Callable[[], None]] = field(default_factory=list)
 
@@ -54,16 +55,9 @@ class Tape:
         self.ring = ring
         self.steps: list[Step] = []
 
-    def _record(
-        self,
-        operation: int,
-        rows: range,
-        targets: Sequence[Poly],
-        terms: Sequence[Sequence[Term]],
-        moves: Array | None = None,
-    ) -> None:
-        if rows:
-            self.steps.append(Step(operation, rows, targets, terms, moves))
+    def _record(self, step: Step) -> None:
+        if step.rows:
+            self.steps.append(step)
 
     def new(self, rows: range, size: int | None = None) -> Poly:
         return Poly(rows, size or self.ring.size)
@@ -74,10 +68,15 @@ class Tape:
         terms: Sequence[Sequence[Term]],
         rows: range,
         element: int = 1,
+        adds: bool = False,
     ) -> None:
-        """Each target becomes the sum of its terms, at X ** element."""
+        """Each target becomes the sum of its terms, at X ** element.
+
+        If `adds`, which needs an automorphism, the target also keeps what it had.
+        """
+        assert element > 1 or not adds
         moves = automorphism_moves(element, self.ring.size) if element > 1 else None
-        self._record(layout.SUMS, rows, targets, terms, moves)
+        self._record(Step(layout.SUMS, rows, targets, terms, moves, adds=adds))
 
     def sum(self, terms: Iterable[Term], rows: range) -> Poly:
         total = self.new(rows)
@@ -89,13 +88,14 @@ class Tape:
     ) -> Poly:
         """In place by default. Up to two of the polynomials `next_read` are fetched meanwhile."""
         target = target or x
-        self._record(layout.FORWARD, rows, [target], [[(y, 1) for y in [x, *next_read][:3]]])
+        self._record(Step(layout.FORWARD, rows, [target], [[(y, 1) for y in [x, *next_read][:3]]]))
         return target
 
     def to_coefficients(self, x: Poly, rows: range, factor: int = 1) -> Poly:
         """Those of x * factor."""
         target, modulus = self.new(rows, x.size), self.ring.modulus(rows)
-        self._record(layout.BACKWARD, rows, [target], [[(x, factor * pow(x.size, -1, modulus))]])
+        terms = [[(x, factor * pow(x.size, -1, modulus))]]
+        self._record(Step(layout.BACKWARD, rows, [target], terms))
         return target
 
     def convert(
@@ -104,8 +104,7 @@ class Tape:
         """A weighted sum of coefficients. If `exact`, it also has the whole number nearest to the
         sum of each row over its own prime."""
         operation = layout.CONVERT if len(terms) > 1 else layout.LIFT
-        if rows:
-            self.steps.append(Step(operation, rows, [target], [[]], converted=terms, exact=exact))
+        self._record(Step(operation, rows, [target], [[]], converted=terms, exact=exact))
 
     def converted(self, terms: Sequence[tuple[Row, int]], rows: range, exact: bool = False) -> Poly:
         result = self.new(rows, terms[0][0].poly.size)

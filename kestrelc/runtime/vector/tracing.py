@@ -54,6 +54,11 @@ class Automorphism(Node):
     siblings: list["Automorphism"]
 
 
+@dataclass(eq=False)
+class RotationSum(Node):
+    elements: tuple[int, ...]
+
+
 class Relinearize(Node):
     pass
 
@@ -132,11 +137,11 @@ class _Trace(Calls):
             case "rotate" | "conjugate":
                 return self._turned(x, rest[0] if rest else None, [])
             case "add_rotations":
-                siblings: list[Automorphism] = []
-                turned = [(self._turned(x, step, siblings), 1) for step in rest[0]]
-                made = self._sum(x.level, (x.value, 1), *turned)
-                self._epoch += 1
-                return made
+                elements = tuple(
+                    galois_element(step, self.spec.parameters.ring_dim) for step in rest[0]
+                )
+                turned = self._other(RotationSum(x.level, [x.value], elements))
+                return self._sum(x.level, (x.value, 1), (turned, 1))
             case "bootstrap":
                 return self._other(Refresh(x.level, [x.value], *rest))
             case "rescale":

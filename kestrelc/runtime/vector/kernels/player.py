@@ -18,7 +18,8 @@ def _row(table: Array, column: int, j: int, scratch: Array) -> int:
 
 @subroutine
 def _sums(step: Array, table: Array, j: int, record: int, scratch: Array, notes: Array) -> None:
-    at, end = layout.HEADER_WORDS + 1, 0
+    orders, adds = step[layout.HEADER_WORDS], step[layout.HEADER_WORDS + 1]
+    at, end = layout.HEADER_WORDS + 2, 0
     while at < len(step):
         notes[end], notes[end + 1] = _row(table, step[at], j, scratch), step[at + 1]
         terms, at, end = step[at + 1], at + 2, end + 2
@@ -29,13 +30,8 @@ def _sums(step: Array, table: Array, j: int, record: int, scratch: Array, notes:
             else:
                 notes[end + 1] = _row(table, step[at + 1], j, scratch)
             at, end = at + 3, end + 3
-    rows.sums(
-        notes.ctypes.data,
-        notes.ctypes.data + 8 * end,
-        step[layout.ROW_SIZE],
-        record,
-        step[layout.HEADER_WORDS],
-    )
+    first = notes.ctypes.data + 0
+    rows.sums(first, first + 8 * end, step[layout.ROW_SIZE], record, orders, adds)
 
 
 @subroutine

@@ -1,8 +1,17 @@
 """Kernels on whole rows of residues, other than the transform. Rows are given by address."""
 
+from collections.abc import Callable
+
 from kestrelc.runtime.vector import layout
 from kestrelc.runtime.vector.kernels.compiling import subroutine
-from kestrelc.runtime.vector.kernels.modular import add_fraction, multiply_add, nearest, reduce_sum
+from kestrelc.runtime.vector.kernels.modular import (
+    Modulus,
+    Residue,
+    add_fraction,
+    multiply_add,
+    nearest,
+    reduce_sum,
+)
 from kestrelc.runtime.vector.kernels.simd import (
     WIDE,
     Lanes,
@@ -22,28 +31,38 @@ _AHEAD = 512
 _by_two, _by_four, _by_eight, _by_sixteen = map(repeating, (1, 2, 3, 4))
 
 
-@traced
-def _store_moved(target: Word, x: Lanes, orders: Word, moves: Word) -> None:
-    """An automorphism keeps groups of eight values together, and orders each in one of eight ways.
+def _moving(adds: bool) -> Callable[..., None]:
+    @traced
+    def store_moved(target: Word, x: Lanes, orders: Word, moves: Word, record: Word) -> None:
+        """An automorphism keeps groups of eight values together, each in one of eight orders.
 
-    A group's move is 8 times its place in the target, plus the number of its order.
-    """
-    for group in range(WIDE // 8):
-        move, later = (
-            (moves + 4 * (group + ahead)).read_index() for ahead in (0, layout.MOVES_AHEAD)
-        )
-        (target + (later & ~7) * 8).prefetch()
-        own = x.shuffled(range(8 * group, 8 * group + 8))
-        (target + (move & ~7) * 8).store(own.permuted((orders + (move & 7) * 64).load_words(8)))
+        A group's move is 8 times its place in the target, plus the number of its order.
+        """
+        for group in range(WIDE // 8):
+            move, later = (
+                (moves + 4 * (group + at)).read_index() for at in (0, layout.MOVES_AHEAD)
+            )
+            (target + (later & ~7) * 8).prefetch()
+            place, order = target + (move & ~7) * 8, (orders + (move & 7) * 64).load_words(8)
+            moved = x.shuffled(range(8 * group, 8 * group + 8)).permuted(order)
+            if adds:
+                moved = Modulus(record, 8).centred(Residue(moved + place.load(8), 1)).lanes
+            place.store(moved)
+
+    return store_moved
+
+
+_store_moved, _add_moved = _moving(False), _moving(True)
 
 
 @subroutine
-def sums(first: int, end: int, size: int, record: int, orders: int) -> None:
+def sums(first: int, end: int, size: int, record: int, orders: int, adds: int) -> None:
     """Sums of products. They advance together, so rows that they share are fetched once.
 
     From `first` to `end` lie, for each sum, its target, the number of its terms, and the terms:
     a row, its weights, and the bits of a position to drop to find the weight. Unless `orders`
     is 0, the results go through the automorphism whose eight orders, and then moves, lie there.
+    If `adds`, they are then added to their targets.
     """
     most = 24 * read_word(record + 8 * layout.SUM_TERMS)
     for position in range(0, size, WIDE):
@@ -74,8 +93,10 @@ def sums(first: int, end: int, size: int, record: int, orders: int) -> None:
                     high, total = multiply_add(high, total, load(x), weight)
                     at += 24
                 total = reduce_sum(high, total, record)
-            if orders:
-                _store_moved(target, total, orders, orders + 8 * 64 + position // 2)
+            if adds:
+                _add_moved(target, total, orders, orders + 8 * 64 + position // 2, record)
+            elif orders:
+                _store_moved(target, total, orders, orders + 8 * 64 + position // 2, record)
             else:
                 prefetch(target + offset + _AHEAD)
                 store(target + offset, total)
