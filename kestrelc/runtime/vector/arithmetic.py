@@ -152,7 +152,7 @@ class Arithmetic:
         return Cipher(polys, level, True)
 
     def relinearized(self, xs: Sequence[Cipher], level: int) -> list[Cipher]:
-        """Extended. Here and below, ciphertexts that are switched together share a reading of keys."""
+        """Extended. Ciphertexts that are switched together share one reading of each key."""
         raised = self.switching.raised_digits([x.polys[2] for x in xs], level, RELINEARIZE)
         operands = [
             Operand(x.polys[2], digits, x.polys[:2]) for x, digits in zip(xs, raised, strict=True)

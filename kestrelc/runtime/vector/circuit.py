@@ -48,7 +48,11 @@ class Circuit:
         fusion = Fusion(he, traced_graph(spec, program), cache(self._weight), refresh)
         self._ring, self._keys = he.tape.ring, he.switching.key_polys
         self._request = fusion.request
-        self._reply = [fusion.reply[index] for index in range(len(spec.reply_levels))]
+        reply = [fusion.reply[index] for index in range(len(spec.reply_levels))]
+        self._reply_rows = {poly: self._rows_for(x) for x in reply for poly in x.polys}
+        self._replies = [
+            Encrypted(x.polys[0].rows, *(self._reply_rows[y] for y in x.polys)) for x in reply
+        ]
         self._masks = [self._rows_for(x) for x in self._request.values()]
         he.plaintexts.prepare()
         self._playback = Playback(he.tape)
@@ -74,7 +78,8 @@ class Circuit:
         return Plain(self._public.setdefault(factor, Poly(rows, size, given=True)))
 
     def evaluate(self, keys: Keys, request: Request) -> list[Encrypted]:
-        given: dict[Poly, Array] = {}
+        """The reply's rows are overwritten by the next request."""
+        given = dict(self._reply_rows)
         for key, digits in self._keys.items():
             for halves, digit in zip(digits, keys[key], strict=True):
                 given |= dict(zip(halves, (digit.body, digit.expanded_mask), strict=True))
@@ -86,11 +91,6 @@ class Circuit:
         for cleartext, poly in self._public.items():
             slots = cleartext.slots(self._vectors, request.public_vectors)
             given[poly] = limbs(slots, self._scale(cleartext), len(poly.rows))
-        reply = [
-            Encrypted(x.polys[0].rows, self._rows_for(x), self._rows_for(x)) for x in self._reply
-        ]
-        for x, made in zip(self._reply, reply, strict=True):
-            given |= dict(zip(x.polys, (made.body, made.expanded_mask), strict=True))
         expand_masks(self._ring, uploads, self._masks)
         self._playback.run(given)
-        return reply
+        return self._replies

@@ -21,8 +21,8 @@ from kestrelc.runtime.vector.tape import Poly, Step, Tape
 
 # Rows that die in a phase are reused only after it, so a long one is cut short.
 _MOST_RETIRED = 64
-# The time of a transform, in terms of a sum. It only shares a phase among the threads.
-_TRANSFORM_TERMS = 8
+# Rough times, which only share a phase among the threads: a transform, and a term of each kind.
+_TRANSFORM, _SUMMED, _CONVERTED = 10, 2, 1
 
 
 def _operands(step: Step) -> Iterator[tuple[Poly, bool]]:
@@ -42,8 +42,8 @@ class Phase(NamedTuple):
     stop: int
     # For each prime, roughly.
     work: Array
-    # Whether several primes read the same rows.
-    converts: bool
+    # The share of that which is conversions, where several primes read the same rows.
+    converting: float
 
 
 class _Memory:
@@ -122,7 +122,8 @@ class Linked:
         for x in retired:
             first = self._columns[x] + x.rows.start
             self.arena.give(x.size, self.table[first : first + len(x.rows)])
-        self.phases.append(Phase(start, len(self.steps), work, any(converted_by.values())))
+        shared = sum(_work(x) * len(x.rows) for x in phase if x.operation == layout.CONVERT)
+        self.phases.append(Phase(start, len(self.steps), work, shared / max(work.sum(), 1)))
         self.marks += [(len(self.phases), mark) for step in phase for mark in step.marks]
 
     def _place(self, x: Poly, scratch: _Memory | None) -> None:
@@ -207,5 +208,6 @@ def _is_temporary(x: Poly) -> bool:
 
 def _work(step: Step) -> int:
     transforms = step.operation in (layout.FORWARD, layout.BACKWARD)
-    terms = _TRANSFORM_TERMS if transforms else sum(1 + len(terms) for terms in step.terms)
-    return (terms + len(step.converted)) * step.targets[0].size
+    summed = _SUMMED * sum(1 + len(terms) for terms in step.terms)
+    each = _TRANSFORM if transforms else summed + _CONVERTED * len(step.converted)
+    return each * step.targets[0].size

@@ -1,6 +1,5 @@
 """Plays a linked tape on all the cores."""
 
-import math
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -25,10 +24,12 @@ def _shares(phase: Phase, threads: int) -> list[list[tuple[int, int]]]:
     busy, shares = np.flatnonzero(phase.work), [list[tuple[int, int]]() for _ in range(threads)]
     work = phase.work[busy]
     owners = ((work.cumsum() - work / 2) * threads // max(work.sum(), 1)).astype(int)
+    # Large jobs read memory less often for their conversions, and small ones balance better.
+    at_once = min(0.8, 8 * phase.converting)
     for thread, jobs in enumerate(shares):
         own = busy[owners == thread].tolist()
         while own:
-            most = min(layout.MOST_JOB_PRIMES, math.ceil(0.8 * len(own))) if phase.converts else 1
+            most = max(1, min(layout.MOST_JOB_PRIMES, round(at_once * len(own))))
             taken = [j for j in own[:most] if j < own[0] + most]
             jobs.append((taken[0], taken[-1] + 1))
             del own[: len(taken)]
