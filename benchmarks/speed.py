@@ -16,7 +16,6 @@ from pathlib import Path
 
 import numpy as np
 
-import kestrelc
 from benchmarks.processes import KESTRELC, timed
 from benchmarks.tables import Table
 from benchmarks.workloads import WORKLOADS, mask_of, path_of, source_of
@@ -86,7 +85,8 @@ def main() -> None:
     parser.add_argument("--interfaces", action="store_true")
     parser.add_argument("--without", nargs="*", default=[], help="baseline.py, tuned.py")
     args = parser.parse_args()
-    print(f"This machine takes {kestrelc.tune():.2f} times the cost model's seconds.")
+    # Elsewhere, because a child's peak memory starts from its parent's.
+    subprocess.run([sys.executable, *KESTRELC, "tune"], check=True)
     for name in args.workloads:
         with tempfile.TemporaryDirectory() as folder:
             results = measure(name, Path(folder), args)
