@@ -1,6 +1,7 @@
 """Tries to get a wrong answer accepted.
 
-    python -m benchmarks.attacks [--attempts N] [--engine sim] [--workload NAME] [--unlike-text]
+    python -m benchmarks.attacks [--attempts N] [--engine sim] [--target vector]
+        [--workload NAME] [--unlike-text]
 
 Each attack bends a good input by some strength. The strength is doubled until the guard objects,
 and then bisected, so that most attempts land just inside or just outside what it accepts.
@@ -152,6 +153,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--attempts", type=int, default=5000)
     parser.add_argument("--engine", default="sim")
+    parser.add_argument("--target", default="vector")
     parser.add_argument("--workload", default="narrow")
     parser.add_argument("--unlike-text", action="store_true", help="needs the import extra")
     args = parser.parse_args()
@@ -160,7 +162,8 @@ def main() -> None:
         dict(np.load(workloads.path_of(args.workload, x))) for x in ("calibration", "held_out")
     )
     source = workloads.source_of(args.workload, samples)
-    program = kestrelc.compile_source(source, None if args.workload == "narrow" else samples)
+    calibration = None if args.workload == "narrow" else samples
+    program = kestrelc.compile_source(source, calibration, target=args.target)
     campaign, table = Campaign(program, args.engine), Table()
     campaign.run(good, args.attempts)
     for kind, arrays in unlike_text(args.workload) if args.unlike_text else ():

@@ -1,13 +1,13 @@
 """Compiles the attention core of every layer of four models, and counts what each refuses.
 
-    python -m benchmarks.layers [MODEL...]
+    python -m benchmarks.layers [MODEL...] [--target openfhe]
 
 64 tokens, default options, 128 calibration samples and 100 held-out ones, on the simulator.
 """
 
+import argparse
 import multiprocessing
 import os
-import sys
 
 import kestrelc
 from benchmarks.tables import Table
@@ -16,11 +16,11 @@ from benchmarks.workloads import MODELS, Arrays, activations, core_source, engli
 TOKENS = 64
 
 
-def measure(job: tuple[str, int, Arrays]) -> dict[str, object]:
-    model, layer, arrays = job
+def measure(job: tuple[str, str, int, Arrays]) -> dict[str, object]:
+    target, model, layer, arrays = job
     parts = split(arrays)
     source = core_source(arrays, mask_of(model))
-    program = kestrelc.compile_source(source, calibrate=parts["calibration"])
+    program = kestrelc.compile_source(source, calibrate=parts["calibration"], target=target)
     plan, checked = program.plan, program.check(parts["held_out"])
     return {
         "Model": model,
@@ -33,12 +33,16 @@ def measure(job: tuple[str, int, Arrays]) -> dict[str, object]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("models", nargs="*", default=MODELS)
+    parser.add_argument("--target", default="vector")
+    args = parser.parse_args()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     every_layer, results = Table(), {}
     with multiprocessing.get_context("spawn").Pool() as pool:
-        for model in sys.argv[1:] or MODELS:
+        for model in args.models:
             layers = enumerate(activations(model, english(TOKENS), TOKENS))
-            for row in pool.imap(measure, [(model, *layer) for layer in layers]):
+            for row in pool.imap(measure, [(args.target, model, *layer) for layer in layers]):
                 every_layer.row(row)
                 results.setdefault(model, []).append(row)
     by_model = Table()
