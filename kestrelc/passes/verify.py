@@ -20,13 +20,10 @@ def verify(graph: SlotGraph) -> SlotGraph:
     assert p is not None
     if p.security_bits and log_qp(p) > SECURE_BITS[p.ring_dim]:
         raise _fault(f"log QP {log_qp(p)} is not secure on ring {p.ring_dim}")
+    top = target_of(p).highest_level(p)
     for node in graph:
         info = node.info
-        if _state(node, p) != (
-            info.level,
-            info.degree,
-            info.size,
-        ) or not 0 <= info.level <= target_of(p).highest_level(p):
+        if _state(node, p) != (info.level, info.degree, info.size) or not 0 <= info.level <= top:
             raise _fault(f"%{node.id} = {node.op} has the wrong level, degree or size")
         if not all(math.isclose(drift, info.drift, rel_tol=1e-11) for drift in _drifts(node, p)):
             raise _fault(f"%{node.id} = {node.op} mixes scales")

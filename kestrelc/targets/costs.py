@@ -110,6 +110,3 @@ class Costs:
 
     def plaintext_bytes(self, period: int) -> int:
         return 8 * self.ring_dim * (self.primes + 1)
-
-    def ciphertext_bytes(self, size: int = 2) -> int:
-        return 8 * self.ring_dim * self.primes * size
