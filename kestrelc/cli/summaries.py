@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from rich.filesize import decimal
-
 from kestrelc.program.checking import CheckResult, Measurement
 from kestrelc.runtime.results import INSECURE, SIMULATED
+from kestrelc.units import size_text, time_text
 
 Plan = Mapping[str, Any]
 Row = Sequence[str]
@@ -25,9 +24,9 @@ def plan_text(title: str, plan: Plan) -> str:
 
 
 def run_text(plan: Plan, measured: Measurement) -> str:
-    seconds = f"{measured.eval_seconds:.3g} s"
+    seconds = time_text(measured.eval_seconds)
     if measured.engine == plan["target"]:
-        seconds += f" (predicted {plan['predicted_seconds']:.2g} s)"
+        seconds += f" (predicted {time_text(plan['predicted_seconds'], 2)})"
     outputs = ", ".join(f"{name} {array.shape}" for name, array in measured.outputs.items())
     return _table(
         [
@@ -94,15 +93,15 @@ def _overview(plan: Plan) -> list[Row]:
         "work": [
             count("key_switches", "key switch", "es"),
             count("bootstraps", "bootstrap"),
-            f"about {plan['predicted_seconds']:.2g} s a request",
+            f"about {time_text(plan['predicted_seconds'], 2)} a request",
         ],
         "traffic": [
             f"{count('upload_ciphertexts', 'ciphertext')} up",
             f"{plan['reply_ciphertexts']} down",
             f"of {count('slots', 'slot')}",
         ],
-        "keys": [decimal(plan["key_bytes"]), f"with {count('rotation_keys', 'rotation')}"],
-        "memory": [f"{decimal(plan['memory_bytes'])} on the server"],
+        "keys": [size_text(plan["key_bytes"]), f"with {count('rotation_keys', 'rotation')}"],
+        "memory": [f"{size_text(plan['memory_bytes'])} on the server"],
         "error": [f"{plan['predicted_error']:.2e} predicted", f"tolerance {plan['tolerance']:g}"],
         "by source": [_by_source(plan["error_by_source"])],
         "guard": ["on" if plan["guard"] else "OFF: an input out of range gives a wrong answer"],
@@ -147,7 +146,7 @@ def _stages(stages: Sequence[Plan]) -> list[Row]:
             stage["name"],
             f"{stage['top_level']} to {stage['bottom_level']}",
             f"{stage['key_switches']:,}",
-            f"{stage['predicted_seconds']:.3f}",
+            f"{stage['predicted_seconds']:,.3f}",
             "" if stage["description"] == stage["name"] else stage["description"],
         ]
         for stage in stages

@@ -8,6 +8,7 @@ from kestrelc.frontend import limits
 from kestrelc.frontend.hints import bracketed
 from kestrelc.ir.tensor import Axes, union
 from kestrelc.ir.tensor_graph import TensorGraph
+from kestrelc.units import size_text
 
 # For one element, in additions, on the operands that take longest.
 _COSTS = {"mod": 16, "floordiv": 16, "pow": 16, "sin": 8, "cos": 8, "exp": 8, "log": 4, "tanh": 4}
@@ -60,7 +61,7 @@ class Budget:
 
     def _check_constants(self, axes: Axes) -> None:
         if self._bytes > limits.CONSTANT_BYTES:
-            excess = f"constants take more than the limit of {limits.CONSTANT_BYTES / 2**30} GiB"
+            excess = f"constants take more than the limit of {size_text(limits.CONSTANT_BYTES)}"
         elif self._work > limits.CONSTANT_WORK:
             excess = f"arithmetic on constants is over the limit of {limits.CONSTANT_WORK:,} steps"
         else:

@@ -13,8 +13,10 @@ from kestrelc.backend.report.diagram import diagram
 from kestrelc.backend.report.error_curves import error_curves, measured_errors
 from kestrelc.backend.report.levels import level_chart
 from kestrelc.backend.report.numbers import number
+from kestrelc.cli.summaries import plan_text
 from kestrelc.ir.executable import Instruction, Stage
 from kestrelc.ir.tensor_graph import TensorGraph
+from kestrelc.units import size_text, time_text
 
 SOURCE = """
 axis h = 2, t = 4, s = 4
@@ -104,6 +106,20 @@ def test_large_graph_stays_narrow_and_boxes_do_not_overlap():
     assert all(
         a.y != b.y or abs(a.x - b.x) > drawn.box_width for a, b in combinations(drawn.boxes, 2)
     )
+
+
+def test_the_page_and_the_plan_spell_sizes_and_times_alike(promised):
+    changes = {"predicted_seconds": 470000.0, "memory_bytes": 4 << 30, "key_bytes": 3 << 19}
+    for text in (page_of(promised, **changes), plan_text("Plan", promised.plan | changes)):
+        assert [shown for shown in ("470,000 s", "4 GiB", "1.5 MiB") if shown not in text] == []
+
+
+def test_sizes_and_times():
+    sizes = {0: "0 bytes", 1023: "1,023 bytes", 1024: "1 KiB", 1001 << 20: "1,001 MiB"}
+    sizes |= {4_290_000_000: "4 GiB", 1 << 52: "4,096 TiB"}
+    assert {count: size_text(count) for count in sizes} == sizes
+    times = {0: "0 s", 3.2e-5: "0.000032 s", 0.25: "0.25 s", 99.7: "100 s", 468: "470 s"}
+    assert {seconds: time_text(seconds, 2) for seconds in times} == times
 
 
 def test_numbers():

@@ -10,9 +10,10 @@ from kestrelc.backend.report.diagram import diagram
 from kestrelc.backend.report.error_curves import error_curves
 from kestrelc.backend.report.histograms import histograms
 from kestrelc.backend.report.levels import level_chart
-from kestrelc.backend.report.numbers import interval, number, size
+from kestrelc.backend.report.numbers import interval, number
 from kestrelc.ir.executable import Executable
 from kestrelc.ir.graph import Graph
+from kestrelc.units import size_text, time_text
 from kestrelc.version import __version__
 
 
@@ -26,7 +27,7 @@ def render_report(graphs: Mapping[str, Graph[Any]], executable: Executable) -> s
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(interval=interval, number=number, size=size)
+    environment.filters.update(interval=interval, number=number, size=size_text, time=time_text)
     return environment.get_template("page.html.jinja").render(
         version=__version__,
         program_id=executable.client.program_id,

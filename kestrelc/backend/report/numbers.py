@@ -3,8 +3,6 @@
 import re
 from collections.abc import Sequence
 
-from rich.filesize import decimal
-
 
 def number(value: float) -> str:
     plain = value == 0 or 0.01 <= abs(value) < 1e5
@@ -15,7 +13,3 @@ def number(value: float) -> str:
 
 def interval(ends: Sequence[float]) -> str:
     return f"[{number(ends[0])}, {number(ends[1])}]"
-
-
-def size(count: float) -> str:
-    return decimal(int(count))
