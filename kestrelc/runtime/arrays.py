@@ -1,10 +1,10 @@
 """Arrays as users supply them: read from files, and checked against a program's shapes."""
 
 import difflib
+import json
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import IO, Any, overload
 
@@ -19,7 +19,24 @@ Shape = tuple[int, ...]
 MAX_UNPACKED_BYTES = 2**28
 MAX_COMPRESSION_RATIO = 100
 
-_read_npy: Callable[[IO[bytes]], Array] = partial(np.lib.format.read_array, allow_pickle=False)
+_SAFETENSORS_TYPES = {
+    "BOOL": "?",
+    **{f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)},
+    **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
+    "C64": "<c8",
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+}
+_UNRECORDED_TYPE = (
+    "numpy's files do not record which float8, or other type of one byte, an array had; "
+    "save it as float32, or in a .safetensors file"
+)
+
+_read_array: Callable[..., Array] = np.lib.format.read_array
 
 
 def read_arrays(path: Path) -> Mapping[str, Array]:
@@ -63,6 +80,16 @@ class _ArrayFile(Mapping[str, Array]):
         return len(self._names)
 
 
+def _read_npy(stream: IO[bytes]) -> Array:
+    try:
+        return _read_array(stream, allow_pickle=False)
+    except ValueError as error:
+        # numpy writes float8_e5m2 under a name that it cannot read.
+        if str(error).endswith("f1'"):
+            raise ValueError(_UNRECORDED_TYPE) from None
+        raise
+
+
 def _open_npy(path: Path) -> _ArrayFile:
     def read(_: str) -> Array:
         with path.open("rb") as stream:
@@ -98,11 +125,23 @@ def _open_npz(path: Path) -> _ArrayFile:
 
 
 def _open_safetensors(path: Path) -> _ArrayFile:
-    import ml_dtypes  # noqa: F401 (teaches numpy bfloat16)
+    import ml_dtypes  # noqa: F401 (teaches numpy bfloat16 and float8)
     import safetensors
 
-    file: Any = safetensors.safe_open(path, framework="numpy")
-    return _ArrayFile(path, file.keys(), file.get_tensor)
+    # The library checks the header against the file, but cannot hand float8 to numpy.
+    checked: Any = safetensors.safe_open(path, framework="numpy")
+    content = np.memmap(path, np.uint8, "r")
+    start = 8 + int.from_bytes(content[:8].tobytes(), "little")
+    header = json.loads(content[8:start].tobytes())
+
+    def read(name: str) -> Array:
+        kind, shape, (first, end) = (header[name][k] for k in ("dtype", "shape", "data_offsets"))
+        if kind not in _SAFETENSORS_TYPES:
+            raise ValueError(f"'{name}' has the packed type {kind}; save it as float32")
+        stored = np.array(content[start + first : start + end])
+        return stored.view(_SAFETENSORS_TYPES[kind]).reshape(shape)
+
+    return _ArrayFile(path, checked.keys(), read)
 
 
 def conform(arrays: Mapping[str, Any], shapes: Mapping[str, Shape]) -> dict[str, Array]:
@@ -195,6 +234,11 @@ def _real_array(name: str, values: Any) -> Array:
         array = np.asarray(values)
     except (AttributeError, TypeError, ValueError, RuntimeError) as error:
         raise KestrelError(f"'{name}' is not an array of numbers: {error}") from None
+    if array.dtype == "V1":
+        raise KestrelError(f"'{name}' holds bytes of no known type: {_UNRECORDED_TYPE}")
+    if array.dtype == "V2":
+        # numpy saves bfloat16, the upper half of a float32, as two bytes of no type.
+        return np.asarray(array.view("<u2").astype(np.uint32) << 16).view(np.float32)
     if not np.can_cast(array.dtype, np.float64, "same_kind"):
         raise KestrelError(f"'{name}' must hold real numbers, but its type is {array.dtype}")
     return array

@@ -1,5 +1,6 @@
 """Arrays as users supply them."""
 
+import json
 import tracemalloc
 import zipfile
 
@@ -11,7 +12,7 @@ from safetensors.numpy import save_file
 
 from kestrelc.errors import KestrelError
 from kestrelc.runtime import arrays
-from kestrelc.runtime.arrays import conform, read_arrays, samples
+from kestrelc.runtime.arrays import conform, conform_weights, read_arrays, samples
 
 X = np.arange(6.0).reshape(2, 3)
 SHAPES = {"x": (2, 3)}
@@ -42,9 +43,64 @@ def test_every_format_type_and_order_gives_the_same_array(tmp_path, name, dtype)
         assert_array_equal(read(tmp_path / name), x.astype(float), strict=True)
 
 
-def test_bfloat16(tmp_path):
-    save_file({"x": X.astype(ml_dtypes.bfloat16)}, tmp_path / "a.safetensors")
-    assert_array_equal(read(tmp_path / "a.safetensors"), X, strict=True)
+@pytest.mark.parametrize("name", WRITERS)
+def test_bfloat16(tmp_path, name):
+    x = (X - 2.5).astype(ml_dtypes.bfloat16)
+    for saved in (x, np.asfortranarray(x)):
+        WRITERS[name](tmp_path / name, saved)
+        assert_array_equal(read(tmp_path / name), X - 2.5, strict=True)
+
+
+def test_bfloat16_as_numpy_loads_it(tmp_path):
+    x, n = (np.array(values, ml_dtypes.bfloat16) for values in ([X, -X], 1.5))
+    np.savez(tmp_path / "a.npz", x=x, n=n)
+    with np.load(tmp_path / "a.npz") as loaded:
+        second = samples(loaded, {**SHAPES, "n": ()})[1]
+    assert (second["x"].tolist(), second["n"]) == ((-X).tolist(), 1.5)
+
+
+def write_safetensors(path, kind, shape, data):
+    entry = {"dtype": kind, "shape": shape, "data_offsets": [0, len(data)]}
+    header = json.dumps({"x": entry}).encode()
+    path.write_bytes(len(header).to_bytes(8, "little") + header + data)
+    return read_arrays(path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "data", "values", "nan"),
+    [
+        ("F8_E4M3", "38 c4 7e 01", [1, -3, 448, 2**-9], "7f"),
+        ("F8_E5M2", "3c c2 7b 01", [1, -3, 57344, 2**-16], "7f"),
+        ("F8_E4M3FNUZ", "40 cc 7f 01", [1, -3, 240, 2**-10], "80"),
+        ("F8_E5M2FNUZ", "40 c6 7f 01", [1, -3, 57344, 2**-17], "80"),
+        ("F8_E8M0", "7f 80 8f 7e", [1, 2, 65536, 0.5], "ff"),
+    ],
+)
+def test_float8_is_read_as_its_bits_say(tmp_path, kind, data, values, nan):
+    file = write_safetensors(tmp_path / "a.safetensors", kind, [4], bytes.fromhex(data))
+    assert conform(file, {"x": (4,)})["x"].tolist() == values
+    assert [sample["x"] for sample in samples(file, {"x": ()})] == values
+    assert conform_weights("x", file["x"], (4,)).tolist() == values
+    file = write_safetensors(
+        tmp_path / "b.safetensors", kind, [9], bytes.fromhex(data + nan + data)
+    )
+    assert "NaN at index [4]" in refusal(samples, file, {"x": ()})
+
+
+@pytest.mark.parametrize(
+    ("kind", "size", "words"), [("F4", 3, "packed type F4"), ("C64", 48, "complex64")]
+)
+def test_other_safetensors_types_are_refused_by_name(tmp_path, kind, size, words):
+    file = write_safetensors(tmp_path / "a.safetensors", kind, [2, 3], bytes(size))
+    assert words in refusal(conform, file, SHAPES)
+
+
+@pytest.mark.parametrize("name", ["x.npy", "a.npz"])
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2", "int4"])
+def test_a_type_that_numpy_did_not_record_is_not_guessed(tmp_path, name, dtype):
+    assert_array_equal(conform({"x": X.astype(dtype)}, SHAPES)["x"], X, strict=True)
+    WRITERS[name](tmp_path / name, X.astype(dtype))
+    assert "do not record which float8" in refusal(read, tmp_path / name)
 
 
 def test_lists_and_scalars():
@@ -54,7 +110,7 @@ def test_lists_and_scalars():
 
 def test_torch_tensors():
     torch = pytest.importorskip("torch")
-    for dtype in (torch.bfloat16, torch.float16, torch.float64):
+    for dtype in (torch.float8_e4m3fn, torch.bfloat16, torch.float16, torch.float64):
         tensor = torch.tensor(X.T, dtype=dtype, requires_grad=True).T
         assert_array_equal(conform({"x": tensor}, SHAPES)["x"], X, strict=True)
     assert "not an array" in refusal(conform, {"x": torch.ones(2, 3, device="meta")}, SHAPES)
