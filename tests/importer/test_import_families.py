@@ -1,7 +1,11 @@
 """Imported layers against a whole float64 forward pass of the model they came from."""
 
+import json
+import shutil
+
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from kestrelc.frontend import parse_file
 from kestrelc.frontend.importer import import_layer
@@ -47,7 +51,7 @@ CASES = {
 }
 
 
-def assert_matches_model(transformers, location, ends, corpus, folder, padded):
+def assert_matches_model(transformers, location, ends, corpus, folder, padded, head="AutoModel"):
     import torch
 
     layer = import_layer(
@@ -55,7 +59,7 @@ def assert_matches_model(transformers, location, ends, corpus, folder, padded):
     )
     tokenizer = transformers.AutoTokenizer.from_pretrained(location)
     _, texts = sample_texts(read_text(corpus), tokenizer, TOKENS, padded, SAMPLES, HELD_OUT)
-    model = transformers.AutoModel.from_pretrained(location, dtype=torch.float64)
+    model = getattr(transformers, head).from_pretrained(location, dtype=torch.float64).base_model
     seen = {}
     first, last = map(model.get_submodule, ends)
     first.register_forward_pre_hook(lambda _, inputs: seen.update(x=inputs[0].numpy()))
@@ -79,6 +83,81 @@ def test_a_small_model(case, padded, transformers, save_checkpoint, corpus, tmp_
     model_type, ends, options = CASES[case]
     location = save_checkpoint(tmp_path / "model", model_type, **options)
     assert_matches_model(transformers, location, ends, corpus, tmp_path / "out", padded)
+
+
+def edited(original, folder, **settings):
+    config = shutil.copytree(original, folder) / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | settings))
+    return folder
+
+
+FULL, SLIDING = "full_attention", "sliding_attention"
+
+
+@pytest.mark.parametrize(
+    ("model_type", "layer_types"),
+    [
+        ("mistral", [SLIDING, FULL, SLIDING]),
+        ("mistral", [FULL, SLIDING, FULL]),
+        ("ministral", [SLIDING, FULL, SLIDING]),
+    ],
+)
+def test_each_layer_has_the_window_of_its_type(
+    model_type, layer_types, transformers, checkpoint, corpus, tmp_path
+):
+    settings = {"model_type": model_type, "layer_types": layer_types, "sliding_window": 3}
+    location = edited(checkpoint("llama"), tmp_path / "model", **settings)
+    assert_matches_model(transformers, location, LLAMA, corpus, tmp_path, padded=True)
+    assert ("t - s < 3" in (tmp_path / "layer.kdsl").read_text()) == (layer_types[1] == SLIDING)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "ends", "embeddings", "head"),
+    [
+        ("llama", LLAMA, "model.embed_tokens", "lm_head"),
+        ("gpt2", GPT2, "transformer.wte", "lm_head"),
+        ("bert", BERT, "bert.embeddings.word_embeddings", "cls.predictions.decoder"),
+        ("roberta", BERT, "roberta.embeddings.word_embeddings", "lm_head.decoder"),
+    ],
+)
+def test_tied_embeddings_stored_only_as_the_head(
+    model_type, ends, embeddings, head, transformers, checkpoint, corpus, tmp_path
+):
+    location = edited(checkpoint(model_type), tmp_path / "model", tie_word_embeddings=True)
+    weights = load_file(location / "model.safetensors")
+    weights[f"{head}.weight"] = weights.pop(f"{embeddings}.weight")
+    save_file(weights, location / "model.safetensors", {"format": "pt"})
+    with_head = "AutoModelForMaskedLM" if ends == BERT else "AutoModelForCausalLM"
+    assert_matches_model(transformers, location, ends, corpus, tmp_path, False, with_head)
+
+
+def test_a_tied_head_in_a_shard_of_its_own(transformers, checkpoint, corpus, tmp_path):
+    location = edited(checkpoint("llama"), tmp_path / "model", tie_word_embeddings=True)
+    weights = load_file(location / "model.safetensors")
+    (location / "model.safetensors").unlink()
+    del weights["model.embed_tokens.weight"]
+    shards = {"b.safetensors": {"lm_head.weight": weights.pop("lm_head.weight")}}
+    shards["a.safetensors"] = weights
+    for name, shard in shards.items():
+        save_file(shard, location / name, {"format": "pt"})
+    index = {"metadata": {}, "weight_map": {key: name for name in shards for key in shards[name]}}
+    (location / "model.safetensors.index.json").write_text(json.dumps(index))
+    with_head = "AutoModelForCausalLM"
+    assert_matches_model(transformers, location, LLAMA, corpus, tmp_path, False, with_head)
+
+
+def test_the_files_that_the_configuration_names_are_read(
+    transformers, checkpoint, corpus, tmp_path
+):
+    location = edited(
+        checkpoint("llama"), tmp_path / "model", configuration_files=["config.4.0.0.json"]
+    )
+    newer = {"transformers_weights": "tuned.safetensors", "rms_norm_eps": 0.5}
+    settings = json.loads((location / "config.json").read_text()) | newer
+    (location / "config.4.0.0.json").write_text(json.dumps(settings))
+    tuned = {key: array / 2 for key, array in load_file(location / "model.safetensors").items()}
+    save_file(tuned, location / "tuned.safetensors", {"format": "pt"})
+    assert_matches_model(transformers, location, LLAMA, corpus, tmp_path, padded=False)
 
 
 def test_a_real_checkpoint_by_its_hub_name(transformers, corpus, tmp_path):

@@ -45,6 +45,15 @@ def refused(corpus, tmp_path):
         ({"quantization_config": {"quant_method": "gptq"}}, "quantised weights .'gptq'"),
         ({"auto_map": {"AutoModel": "custom.Model"}}, "remote code"),
         ({"intermediate_size": 24}, "mlp.down_proj.weight is missing or has another shape"),
+        ({"transformers_weights": "adapter_model.bin"}, "never reads them"),
+        (
+            {
+                "model_type": "mistral",
+                "layer_types": ["sliding_attention"] * 3,
+                "sliding_window": None,
+            },
+            "cannot run this model.*sliding_window",
+        ),
         ({"hidden_size": "wide"}, "cannot load the configuration"),
     ],
 )
@@ -58,6 +67,11 @@ def test_a_setting_is_refused_by_name(settings, message, model, refused):
     ("change", "message"),
     [
         (lambda weights: weights.pop(QUERY), "q_proj.weight is missing"),
+        # The head is there, but is not tied.
+        (
+            lambda weights: weights.pop("model.embed_tokens.weight"),
+            "embed_tokens.weight is missing",
+        ),
         (lambda weights: weights.update({QUERY: weights[QUERY].astype(np.int8)}), "quantised"),
         (
             lambda weights: weights["model.layers.0.self_attn.o_proj.weight"].fill(3e38),
@@ -80,6 +94,11 @@ def test_pickled_weights_are_not_read(model, refused):
     torch.save(load_file(model / "model.safetensors"), model / "pytorch_model.bin")
     (model / "model.safetensors").unlink()
     refused(model, "has no model.safetensors")
+
+
+def test_an_adapter_is_not_left_out_in_silence(model, refused):
+    (model / "adapter_config.json").write_text("{}")
+    refused(model, "holds an adapter")
 
 
 def test_truncated_weights(model, refused):

@@ -1,8 +1,9 @@
 """Loads a tokenizer and the first layers of a model, from safetensors files alone."""
 
+import copy
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -30,9 +31,17 @@ class Checkpoint:
             if is_path and not folder.is_dir():
                 raise KestrelError(f"{model} is not a folder", hint="give a hub name or a folder")
             self.name = folder.resolve().name if is_path else self.location
-            settings = json.loads(self._require("config.json").read_bytes())
-            self.family = family_of(settings)
-            self.config = transformers.AutoConfig.for_model(**settings)
+            if self._find("adapter_config.json"):
+                raise KestrelError(
+                    f"{self.location} holds an adapter (adapter_config.json)",
+                    hint="merge it into its model, with peft's merge_and_unload, and save that",
+                )
+            self._require("config.json")
+            self.family = family_of(transformers.PreTrainedConfig.get_config_dict(self.location)[0])
+            # model_type alone does not decide the class: a Mistral with layer_types is a Ministral.
+            self.config = transformers.AutoConfig.from_pretrained(
+                self.location, trust_remote_code=False
+            )
 
     def load_tokenizer(self) -> Any:
         with self._loading("tokenizer"):
@@ -50,10 +59,9 @@ class Checkpoint:
     def load_model(self, last_layer: int) -> Any:
         """The model in float32, without its head and without the layers after `last_layer`."""
         with self._loading("weights"):
-            settings = self.config.to_dict() | {"num_hidden_layers": last_layer + 1}
-            if settings.get("layer_types"):
-                settings["layer_types"] = settings["layer_types"][: last_layer + 1]
-            config = type(self.config).from_dict(settings)
+            # A copy, since building one anew would derive other settings from the shorter depth.
+            config = copy.deepcopy(self.config)
+            config.num_hidden_layers = last_layer + 1
             # Given a location, transformers would fetch every shard, and may read a pickle or
             # ask the hub to convert one. Given tensors, it reads nothing.
             model, report = transformers.MODEL_MAPPING[type(config)].from_pretrained(
@@ -76,31 +84,49 @@ class Checkpoint:
         return model.eval().requires_grad_(False)
 
     def _read_tensors(self, last_layer: int) -> dict[str, Any]:
-        def needed(key: str) -> bool:
-            number = LAYER_NUMBER.search(key)
-            return int(number[1]) <= last_layer if number else not key.startswith("lm_head.")
-
-        if whole := self._find(SAFE_WEIGHTS_NAME):
-            files = [whole]
-        elif index := self._find(SAFE_WEIGHTS_INDEX_NAME):
-            shard_of = json.loads(index.read_bytes())["weight_map"]
-            shards = {shard for key, shard in shard_of.items() if needed(key)}
-            files = [self._require(shard) for shard in sorted(shards)]
-        else:
-            raise KestrelError(
-                f"{self.location} has no {SAFE_WEIGHTS_NAME}",
-                hint="pickled weights (pytorch_model.bin) can run code, so import never reads them",
-            )
+        file_of = self._weight_files()
+        names = self._needed(file_of, last_layer)
         tensors: dict[str, Any] = {}
-        for file in files:
-            with safe_open(file, framework="pt") as stored:
-                tensors |= {key: stored.get_tensor(key) for key in filter(needed, stored.keys())}
+        for file in sorted({file_of[key] for key in names}):
+            with safe_open(self._require(file), framework="pt") as stored:
+                present = names.keys() & stored.keys()
+                tensors |= {names[key]: stored.get_tensor(key) for key in sorted(present)}
         for key, tensor in tensors.items():
             if key.endswith(".weight") and tensor.dtype not in PLAIN_DTYPES:
                 raise KestrelError(f"quantised weights ({key} is {tensor.dtype}) are not supported")
             if key.endswith((".weight", ".bias")) and not tensor.isfinite().all():
                 raise KestrelError(f"{key} in {self.location} holds NaN or infinity")
         return tensors
+
+    def _weight_files(self) -> dict[str, str]:
+        """The file that holds each tensor."""
+        named = getattr(self.config, "transformers_weights", None)
+        candidates = [named] if named else [SAFE_WEIGHTS_NAME, SAFE_WEIGHTS_INDEX_NAME]
+        for file in candidates:
+            if file.endswith(".safetensors.index.json") and (index := self._find(file)):
+                return dict(json.loads(index.read_bytes())["weight_map"])
+            if file.endswith(".safetensors") and (whole := self._find(file)):
+                with safe_open(whole, framework="pt") as stored:
+                    return dict.fromkeys(stored.keys(), file)
+        raise KestrelError(
+            f"{self.location} has no {named or SAFE_WEIGHTS_NAME} that import can read",
+            hint="pickled weights (pytorch_model.bin) can run code, so import never reads them",
+        )
+
+    def _needed(self, stored: Collection[str], last_layer: int) -> dict[str, str]:
+        """The tensors to read, each with the name under which the model takes it."""
+
+        def is_needed(key: str) -> bool:
+            number = LAYER_NUMBER.search(key)
+            return int(number[1]) <= last_layer if number else not key.startswith("lm_head.")
+
+        names = {key: key for key in filter(is_needed, stored)}
+        embeddings, head = self.family.embeddings, self.family.head
+        # Of two tied tensors only one is saved, and it may be either.
+        only_head = head in stored and not any(key.endswith(embeddings) for key in stored)
+        if only_head and self.config.tie_word_embeddings:
+            names[head] = embeddings
+        return names
 
     def _find(self, file: str) -> Path | None:
         found = cached_file(self.location, file, _raise_exceptions_for_missing_entries=False)

@@ -1,7 +1,7 @@
 """The supported architectures: where each keeps its attention, and what that attention computes."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kestrelc.errors import KestrelError
@@ -43,6 +43,9 @@ class Family:
     # Submodule paths: of the attention in the model, and of the output projection in that.
     attention_path: str
     output_path: str
+    # The weights of the token embeddings, and of the head that may be tied to them.
+    embeddings: str
+    head: str
     # From the model's configuration, the attention module and the layer's number.
     describe: Callable[[Any, Any, int], Attention]
     positions_follow_pad_token: bool = False
@@ -92,7 +95,7 @@ def _describe_llama(config: Any, module: Any, layer: int) -> Attention:
     normed = hasattr(module, "q_norm")
     if normed:
         weights |= _parameters(query_norm=module.q_norm, key_norm=module.k_norm)
-    # Mistral has one window for the whole model; Qwen has one per layer; Llama has none.
+    # Mistral has one window for the model; Ministral and Qwen have one a layer; Llama has none.
     window_owner = config if config.model_type == "mistral" else module
     return Attention(
         weights,
@@ -104,20 +107,27 @@ def _describe_llama(config: Any, module: Any, layer: int) -> Attention:
     )
 
 
-_BERT = Family("encoder.layer.{}.attention", "output.dense", _describe_bert)
-_ROBERTA = Family(
-    _BERT.attention_path, _BERT.output_path, _describe_bert, positions_follow_pad_token=True
+_BERT = Family(
+    "encoder.layer.{}.attention",
+    "output.dense",
+    "embeddings.word_embeddings.weight",
+    "cls.predictions.decoder.weight",
+    _describe_bert,
 )
-_LLAMA = Family("layers.{}.self_attn", "o_proj", _describe_llama)
+_ROBERTA = replace(_BERT, head="lm_head.decoder.weight", positions_follow_pad_token=True)
+_LLAMA = Family(
+    "layers.{}.self_attn", "o_proj", "embed_tokens.weight", "lm_head.weight", _describe_llama
+)
 
 # By `model_type`. MiniLM is a BERT and SmolLM2 is a Llama.
 FAMILIES = {
     "bert": _BERT,
     "roberta": _ROBERTA,
     "xlm-roberta": _ROBERTA,
-    "gpt2": Family("h.{}.attn", "c_proj", _describe_gpt2),
+    "gpt2": Family("h.{}.attn", "c_proj", "wte.weight", "lm_head.weight", _describe_gpt2),
     "llama": _LLAMA,
     "mistral": _LLAMA,
+    "ministral": _LLAMA,
     "qwen2": _LLAMA,
     "qwen3": _LLAMA,
 }

@@ -71,4 +71,7 @@ class Probe:
                 )
         except _Reached as reached:
             return dict(reached.args[0])
+        # Some settings contradict each other only when the masks are made.
+        except (KeyError, TypeError, ValueError) as error:
+            raise KestrelError(f"transformers cannot run this model: {error!r}") from error
         raise AssertionError("the model never called its attention module")
