@@ -25,8 +25,8 @@ class Budget:
         self._steps += count
         if self._steps > limits.STEPS:
             raise CompileError(
-                f"with its functions inlined, the program is over the limit of "
-                f"{limits.STEPS:,} operations",
+                f"with its functions inlined and its loops unrolled, the program is over the "
+                f"limit of {limits.STEPS:,} operations",
                 self._graph.span,
                 "name a result that is used twice, and write a sum over an axis as `sum` or `dot`",
             )

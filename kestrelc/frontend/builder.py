@@ -79,6 +79,12 @@ class Builder:
             raise self.error(message, hint)
         return number
 
+    def whole_number(self, term: Term, what: str) -> int:
+        number = self.number(term, what)
+        if not number.is_integer():
+            raise self.error(f"{what} must be a whole number, but is {number!r}")
+        return int(number)
+
     def broadcast(self, constant: Value, axes: Axes) -> Value:
         if constant.info.axes == axes:
             return constant

@@ -1,4 +1,4 @@
-"""Lowers expressions, and the functions that they inline."""
+"""Lowers expressions, the functions that they inline, and the statements of bodies."""
 
 import math
 from dataclasses import replace
@@ -9,9 +9,13 @@ from lark import Token
 from kestrelc.errors import CompileError
 from kestrelc.frontend import limits, syntax
 from kestrelc.frontend.builder import AxisNames, Builder, Term, describe
+from kestrelc.frontend.declarations import as_constant, declared_dims
 from kestrelc.frontend.functions import Function
 from kestrelc.frontend.hints import did_you_mean
+from kestrelc.frontend.loops import RANGE_FORMS, loop_values
+from kestrelc.frontend.placeholders import fill
 from kestrelc.frontend.scope import Scope
+from kestrelc.frontend.weights import Loader
 from kestrelc.ir.tensor_graph import Value, scalar
 
 _BINARY_OPS = {
@@ -34,26 +38,29 @@ _BINARY_OPS = {
 
 
 class Evaluator:
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: Builder, loader: Loader) -> None:
         self._builder = builder
+        self._loader = loader
         self._depth = 0
         self._inlining: list[Token] = []
 
     def point_at(self, token: Token, scope: Scope) -> None:
         """New nodes and errors belong to `token`."""
-        self._builder.graph.span = scope.call_site or scope.source.span(token)
+        self._builder.graph.span = scope.span(token)
 
-    def evaluate(self, node: syntax.Expression, scope: Scope) -> Term:
-        builder = self._builder
-        self.point_at(node.token, scope)
-        builder.budget.step()
+    def _descend(self) -> None:
+        self._builder.budget.step()
         self._depth += 1
         if self._depth > limits.NESTING:
             message = f"expressions and calls nest deeper than the limit of {limits.NESTING}"
-            raise builder.error(message, "give the inner parts names")
+            raise self._builder.error(message, "give the inner parts names")
+
+    def evaluate(self, node: syntax.Expression, scope: Scope) -> Term:
+        self.point_at(node.token, scope)
+        self._descend()
         match node:
             case syntax.Literal():
-                term = self._literal(node.token)
+                term = self._literal(node.token, scope)
             case syntax.Reference():
                 term = self._look_up(node.token.value, scope)
             case syntax.Unary():
@@ -66,12 +73,59 @@ class Evaluator:
         self.point_at(node.token, scope)
         return term
 
-    def run(self, statement: syntax.Assignment | syntax.Assertion, scope: Scope) -> None:
-        if isinstance(statement, syntax.Assignment):
-            term = self.evaluate(statement.value, scope)
-            self.bind(statement.token.value, term, scope)
-            self.promise(term, statement.promise, scope)
+    def run(self, statement: syntax.Step, scope: Scope) -> None:
+        if isinstance(statement, syntax.Assertion):
+            self._assert(statement, scope)
             return
+        name = statement.token
+        # A function's names are its own, so they may hide an axis.
+        if name in self._builder.graph.sizes and not self._inlining:
+            raise scope.source.error(f"'{name}' is an axis", name, "choose another name")
+        if isinstance(statement, syntax.Loop):
+            self._unroll(statement, scope)
+            return
+        if isinstance(statement, syntax.Constant):
+            term: Term = self._constant(statement, scope)
+        else:
+            term = self.evaluate(statement.value, scope)
+        self.bind(name.value, term, scope)
+        self.promise(term, statement.promise, scope)
+
+    def _constant(self, node: syntax.Constant, scope: Scope) -> Value:
+        dims = declared_dims(self._builder, node.token, node.dims, scope)
+        with self._loader.declaring(dims):
+            value = self._builder.value(self.evaluate(node.value, scope))
+        self.point_at(node.token, scope)
+        return as_constant(self._builder, node.token, value, None if node.dims is None else dims)
+
+    def _unroll(self, loop: syntax.Loop, scope: Scope) -> None:
+        over, name = loop.over, loop.token.value
+        if not (isinstance(over, syntax.Call) and over.token == "range"):
+            raise scope.source.error("a loop runs over a range", over.token, RANGE_FORMS)
+        if keyword := next((x.keyword for x in over.arguments if x.keyword), None):
+            raise scope.source.error("range takes no named arguments", keyword, RANGE_FORMS)
+        arguments = [self.evaluate(argument.value, scope) for argument in over.arguments]
+        self.point_at(over.token, scope)
+        values = loop_values(self._builder, arguments)
+        self._descend()
+        own = scope.terms.maps[0]
+        hidden = own.get(name)
+        for value in values:
+            self.point_at(loop.token, scope)
+            own[name] = self._builder.graph.const(float(value))
+            try:
+                for statement in loop.body:
+                    self.run(statement, scope)
+            except CompileError as error:
+                message = f"with {name} = {value}: {error.message}"
+                raise CompileError(message, error.span, error.hint) from None
+        # Left behind, it would fill the `{name}` of a later string with a stale value.
+        own.pop(name, None)
+        if hidden is not None:
+            own[name] = hidden
+        self._depth -= 1
+
+    def _assert(self, statement: syntax.Assertion, scope: Scope) -> None:
         condition = self._builder.value(self.evaluate(statement.condition, scope))
         if condition.op != "const":
             message = f"'{statement.message}' must be decided at compile time, "
@@ -117,9 +171,9 @@ class Evaluator:
         collects_axes = any(parameter.collects_axes for parameter in parameters)
         scope.functions[name] = Function(name, tuple(names), body, defaults, collects_axes)
 
-    def _literal(self, token: Token) -> Term:
+    def _literal(self, token: Token, scope: Scope) -> Term:
         if token.type == "STRING":
-            return token[1:-1]
+            return fill(token[1:-1], scope, self._builder)
         if math.isinf(float(token)):
             raise self._builder.error("this number is too large for float64", "infinity is `inf`")
         return self._builder.graph.const(float(token))
@@ -163,6 +217,8 @@ class Evaluator:
         name = node.token.value
         if name not in scope.functions:
             hint = did_you_mean(name, scope.functions, "define it with `def` above its first use")
+            if name == "range":
+                hint = "range belongs at the head of a loop: for i in range(6):"
             if name in scope.terms:
                 hint = f"'{name}' is a value: to multiply, write {name} * (...)"
             raise self._builder.error(f"unknown function '{name}'", hint)
@@ -170,6 +226,9 @@ class Evaluator:
         keywords: dict[str, Term] = {}
         for argument in node.arguments:
             term = self.evaluate(argument.value, scope)
+            if name == "load" and isinstance(term, str):
+                # The string may have been written before its names had values.
+                term = fill(term, scope, self._builder)
             if argument.keyword is None and keywords:
                 hint = "put named arguments last; to compare, write '=='"
                 raise self._builder.error("an argument without a name follows a named one", hint)

@@ -5,10 +5,10 @@ TOKENS = 40_000
 NAME_LENGTH = 100
 LITERAL_LENGTH = 4_096
 PARAMETERS = 64
-# Of brackets, and of expressions through every inlined call. Each level takes up to five of
-# Python's 1,000 frames.
+# Of brackets, and of expressions through every loop and inlined call. Each level takes up to six
+# of Python's 1,000 frames.
 NESTING = 100
-# Subexpressions and statements, counted each time that they are inlined.
+# Subexpressions, statements and turns of loops, counted each time that they are reached.
 STEPS = 20_000
 
 AXIS_SIZE = 2**20

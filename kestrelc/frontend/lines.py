@@ -1,4 +1,4 @@
-"""Groups tokens into statements: joins continued lines and finds where a `def` body ends."""
+"""Groups tokens into statements: joins continued lines, and marks where each ends."""
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
@@ -6,6 +6,7 @@ from itertools import groupby
 from lark import Token
 
 from kestrelc.frontend import limits
+from kestrelc.frontend.blocks import ENDS, Blocks
 from kestrelc.frontend.source import Source
 
 OPERATORS = frozenset({"PLUS", "MINUS", "STAR", "POWER", "DIVIDE", "COMPARE", "AND", "OR"})
@@ -14,22 +15,15 @@ _CLOSERS = {"(": ")", "[": "]"}
 
 
 def statement_tokens(tokens: Iterable[Token], source: Source) -> Iterator[Token]:
-    """`tokens`, with one _NEWLINE after each statement and a _BODY_END after each `def`."""
-    lines = _logical_lines(_within_limits(tokens, source), source)
-    function: Token | None = None
-    for line, following in zip(lines, [*lines[1:], None], strict=False):
-        if line[0].type == "DEF" and not _assigns(line):
-            function = line[0]
+    """`tokens`, with one _NEWLINE after each statement and an end after each body."""
+    blocks = Blocks(source)
+    for line in _logical_lines(_within_limits(tokens, source), source):
+        yield from blocks.close_before(line[0])
+        if line[0].type in ENDS and not _assigns(line):
+            blocks.open(line[0])
         yield from line
         yield Token("_NEWLINE", "", line=line[-1].end_line, column=line[-1].end_column)
-        if function and not (following and _indent(following[0]) > _indent(function)):
-            yield Token.new_borrow_pos("_BODY_END", function.value, function)
-            function = None
-
-
-def _indent(token: Token) -> int:
-    assert token.column
-    return token.column
+    yield from blocks.close_before(None)
 
 
 def _assigns(line: list[Token]) -> bool:
@@ -40,7 +34,7 @@ def _within_limits(tokens: Iterable[Token], source: Source) -> Iterator[Token]:
     for count, token in enumerate(tokens, 1):
         if count > limits.TOKENS:
             message = f"the source is over the limit of {limits.TOKENS:,} tokens"
-            raise source.error(message, token, "write what repeats once, in a `def`")
+            raise source.error(message, token, "write what repeats once, in a `def` or a `for`")
         longest = limits.NAME_LENGTH if token.type == "NAME" else limits.LITERAL_LENGTH
         if len(token) > longest and token.type != "_NEWLINE":
             message = f"this {token.type.lower()} is over the limit of {longest:,} characters"
@@ -68,8 +62,8 @@ def _logical_lines(tokens: Iterable[Token], source: Source) -> list[list[Token]]
 
 
 def _continues(line: list[Token]) -> bool:
-    """No statement starts with an operator or a promise, so joining is never ambiguous."""
-    return line[0].type in OPERATORS or (line[0].type == "IN" and not _assigns(line))
+    """No statement starts with an operator or a clause, so joining is never ambiguous."""
+    return line[0].type in OPERATORS or (line[0].type in ("IN", "WITHIN") and not _assigns(line))
 
 
 def _match_bracket(token: Token, opened: list[Token], source: Source) -> None:

@@ -55,13 +55,25 @@ class _TreeBuilder(Transformer[Token, Any]):
     def axes(self, _: Token, *sizes: tuple[Token, syntax.Expression]) -> syntax.Axes:
         return syntax.Axes(sizes)
 
-    def leaf(
-        self, kind: Token, name: Token, dims: syntax.Dims | None, promise: syntax.Promise | None
-    ) -> syntax.Declaration:
-        return syntax.Declaration(kind.value, name, dims, None, promise)
+    def leaf(self, kind: Token, *parts: Any) -> syntax.Leaf:
+        return syntax.Leaf(kind.value, *parts)
 
-    def declaration(self, kind: Token, *parts: Any) -> syntax.Declaration:
-        return syntax.Declaration(kind.value, *parts)
+    def constant(self, _: Token, *parts: Any) -> syntax.Constant:
+        return syntax.Constant(*parts)
+
+    def output(self, _: Token, *parts: Any) -> syntax.Output:
+        return syntax.Output(*parts)
+
+    def output_tolerance_first(self, *parts: Any) -> syntax.Output:
+        *head, within, promise = parts
+        return self.output(*head, promise, within)
+
+    def tolerance(self, _: Token, value: syntax.Expression) -> syntax.Expression:
+        return value
+
+    def loop(self, *parts: Any) -> syntax.Loop:
+        _, variable, _, over, *body = parts
+        return syntax.Loop(variable, over, tuple(body))
 
     def assertion(self, word: Token, condition: syntax.Expression, text: Token) -> syntax.Assertion:
         return syntax.Assertion(word, condition, text[1:-1])

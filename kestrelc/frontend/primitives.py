@@ -26,6 +26,7 @@ def primitives(builder: Builder) -> dict[str, Function]:
         Function("len", ("axis",), partial(_len, builder), collects_axes=True),
         Function("rename", ("x", "old", "new"), partial(_rename, builder)),
         Function("take", ("x", "axis", "index"), partial(_take, builder)),
+        Function("at", ("x", "axis", "position"), partial(_at, builder)),
     ]
     return {function.name: function for function in functions}
 
@@ -87,3 +88,18 @@ def _take(builder: Builder, x: Term, along: Term, positions: Term) -> Value:
         message = f"the index must hold whole numbers from 0 to {size - 1}, but holds {wrong[0]:g}"
         raise builder.error(message, hint)
     return builder.apply("take", value, index, axis=axis)
+
+
+def _at(builder: Builder, x: Term, along: Term, position: Term) -> Value:
+    axis = builder.axis(along)
+    value = _having(builder, x, (axis,), "the order is at(x, axis, position)")
+    index, size = builder.whole_number(position, "the position"), builder.graph.sizes[axis]
+    if not -size <= index < size:
+        hint = f"positions run from 0 to {size - 1}, or back from the end, from -1 to {-size}"
+        raise builder.error(f"the axis '{axis}' has no position {index:g}", hint)
+    chosen = builder.apply("eq", builder.value(along), builder.graph.const(index % size))
+    if value.info.secret:
+        return builder.apply("dot", value, chosen, over=(axis,))
+    # Cleartext may be infinite at other positions, and a product with zero would then be NaN.
+    kept = builder.apply("where", chosen, value, builder.graph.const(0))
+    return builder.apply("sum", kept, over=(axis,))

@@ -3,6 +3,8 @@
 from collections import ChainMap
 from dataclasses import dataclass, field
 
+from lark import Token
+
 from kestrelc.errors import Span
 from kestrelc.frontend.builder import Term
 from kestrelc.frontend.functions import Function
@@ -19,3 +21,6 @@ class Scope:
     is_prelude: bool = False
     # Within a call to the prelude, the user's call, to which every node and message points.
     call_site: Span | None = None
+
+    def span(self, token: Token) -> Span:
+        return self.call_site or self.source.span(token)

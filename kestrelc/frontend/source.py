@@ -38,5 +38,10 @@ class Source:
         assert token.line and token.column
         return Span(self.file, token.line, token.column, len(token), self._lines[token.line - 1])
 
+    def indent(self, token: Token) -> str:
+        """What comes before `token` on its line, as tabs and plain spaces."""
+        span = self.span(token)
+        return re.sub(r"[^\t]", " ", span.text[: span.column - 1])
+
     def error(self, message: str, token: Token, hint: str = "") -> CompileError:
         return CompileError(message, self.span(token), hint)

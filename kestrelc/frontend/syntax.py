@@ -66,14 +66,30 @@ class Axes:
 
 
 @dataclass(frozen=True)
-class Declaration:
-    """An `input` or `public`, which has no value, or a `const` or `output`, which has one."""
+class Leaf:
+    """An `input` or a `public`."""
 
     kind: str
     token: Token
     dims: Dims | None
-    value: Expression | None
     promise: Promise | None
+
+
+@dataclass(frozen=True)
+class Constant:
+    token: Token
+    dims: Dims | None
+    value: Expression
+    promise: Promise | None
+
+
+@dataclass(frozen=True)
+class Output:
+    token: Token
+    dims: Dims | None
+    value: Expression
+    promise: Promise | None
+    within: Expression | None
 
 
 @dataclass(frozen=True)
@@ -91,6 +107,19 @@ class Assertion:
 
 
 @dataclass(frozen=True)
+class Loop:
+    """`token` is its variable."""
+
+    token: Token
+    over: Expression
+    body: "tuple[Step, ...]"
+
+
+# What the body of a loop or a function may hold.
+Step = Constant | Assignment | Assertion | Loop
+
+
+@dataclass(frozen=True)
 class Parameter:
     token: Token
     default: Expression | None = None
@@ -101,9 +130,9 @@ class Parameter:
 class Definition:
     token: Token
     parameters: tuple[Parameter, ...]
-    body: tuple[Assignment | Assertion, ...]
+    body: tuple[Step, ...]
     result: Expression
     promise: Promise | None
 
 
-Statement = Axes | Declaration | Assignment | Assertion | Definition
+Statement = Axes | Leaf | Output | Definition | Step

@@ -7,10 +7,11 @@ from itertools import takewhile
 from lark import Token
 
 from kestrelc.errors import CompileError
+from kestrelc.frontend.blocks import ENDS
 from kestrelc.frontend.hints import did_you_mean
 from kestrelc.frontend.source import Source
 
-_DECLARATIONS = ("axis", "input", "public", "const", "output", "def")
+_TOP_LEVEL = ("axis", "input", "public", "output", "def")
 _FORMS = {
     "axis": "axis t = 4, d = 64",
     "input": "input q[(h g), t, d] in [-1, 1]",
@@ -18,6 +19,7 @@ _FORMS = {
     "const": 'const w[n, m] = load("layer.safetensors", "key")',
     "output": "output out[t, d] = dot(p, v, s)",
     "def": "def scaled(x, factor=2):",
+    "for": "for i in range(6):",
     "assert": 'assert len(d) % 2 == 0, "d must be even"',
 }
 _PUNCTUATION = {
@@ -29,6 +31,7 @@ _PUNCTUATION = {
     "LPAR": "'('",
     "RPAR": "')'",
     "IN": "'in [lo, hi]'",
+    "WITHIN": "'within'",
     "STRING": "a quoted message",
     "_NEWLINE": "the end of the line",
     "_BODY_END": "the end of the function",
@@ -69,7 +72,10 @@ def unexpected_token(
     if token.type == "_BODY_END":
         hint = "indent the body, and end it with `return`"
         return source.error("this function returns nothing", token, hint)
-    line = [*takewhile(lambda t: t.type not in ("_NEWLINE", "_BODY_END"), reversed(before))][::-1]
+    if token.type == "_LOOP_END":
+        return source.error("this loop has no body", token, "indent the lines that it repeats")
+    breaks = ("_NEWLINE", *ENDS.values())
+    line = [*takewhile(lambda t: t.type not in breaks, reversed(before))][::-1]
     found = "the end of the line" if token.type == "_NEWLINE" else f"'{token}'"
     message = f"expected {_describe(accepted, starts_line=not line)}, found {found}"
     return source.error(message, token, _hint(token, line, accepted))
@@ -78,11 +84,14 @@ def unexpected_token(
 def _describe(accepted: set[str], starts_line: bool) -> str:
     if "NUMBER" in accepted:
         return "a value"
+    if accepted == {"IN"}:
+        return "'in'"
     if "NAME" in accepted and starts_line:
         return "a statement"
     words = [word for kind, word in _PUNCTUATION.items() if kind in accepted]
     if "NAME" in accepted:
-        words = ["a name", *(word for word in words if word != _PUNCTUATION["IN"])]
+        keywords = _PUNCTUATION["IN"], _PUNCTUATION["WITHIN"]
+        words = ["a name", *(word for word in words if word not in keywords)]
     if "PLUS" in accepted:
         words = ["an operator", *(word for word in words if word != _PUNCTUATION["LPAR"])]
     return " or ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
@@ -94,16 +103,26 @@ def _hint(token: Token, line: Sequence[Token], accepted: set[str]) -> str:
     if not line:
         return "`return` ends the body, so unindent this" if "_BODY_END" in accepted else ""
     first = line[0].value
+    if token.type == "WITHIN" and first != "output":
+        return "only an output has a tolerance: output y[t] = ... within 0.05"
+    if [word.type for word in line[-2:]] == ["COLON", "FOR"]:
+        return "start the loop on a line of its own"
+    if first in ("while", "break", "continue", "if", "else") and len(line) == 1:
+        return "repeat with `for i in range(n):`, and choose with where(condition, a, b)"
     if accepted == {"EQUAL"} and len(line) == 1:
-        if first in _DECLARATIONS:
-            return f"'{first}' belongs outside functions"
+        if first in _TOP_LEVEL:
+            return f"'{first}' belongs outside functions and loops"
         if first == "return":
-            return "`return` belongs in the indented body of a `def`"
+            return "`return` belongs in the indented body of a `def`, outside any loop"
+        if token in ("+", "-", "*", "/"):
+            return f"write it out: {first} = {first} {token} ..."
         if token == "[":
             return "only input, public, const and output list their axes"
         return did_you_mean(first, [*_FORMS, "return"], f"name a value with `{first} = ...`")
     if "PLUS" in accepted and token == "[":
-        return "there is no indexing: values broadcast by axis name"
+        return (
+            "there is no indexing: values broadcast by axis name, and at(x, t, 0) picks a position"
+        )
     if token == "if":
         return "choose with where(condition, a, b)"
     if token.line != line[-1].line or (token == "=" and line[0].line != token.line):

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 from safetensors.numpy import save_file
 
+import kestrelc
 from kestrelc.frontend import parse_file, parse_source, statements
 from kestrelc.ir.evaluate import evaluate
 
@@ -74,6 +75,9 @@ MEANINGS = {
     "x + dot(x, x, d, t) / len(t, d)": X + (X * X).mean(),
     "dot(dot(x, rename(x, t, s), d), rename(x, t, s), s)": X @ X.T @ X,
     "take(x, d, (d + 3) % len(d))": np.roll(X, -3, 1),
+    "x + at(x, t, 1) * at(x, d, -1)": X + X[1] * X[:, -1:],
+    "x + at(at(x, d, len(d) - 2), t, -3)": X + X[0, 6],
+    "x + at(log(keep * 2), t, 2) + at(log(t * (d + 1)), t, 1)": X + np.log(2 * (D + 1)),
     "softmax(x, d)": softmax(X),
     "softmax(x + log(d <= t), d)": softmax(np.where(D <= T, X, -np.inf)),
     "softmax(x - where(d <= t, 0, inf), d)": softmax(np.where(D <= T, X, -np.inf)),
@@ -159,6 +163,24 @@ def test_an_output_is_laid_out_as_declared_and_usable_afterwards():
     assert_allclose(out, (2 * X + 1).T.ravel())
 
 
+@pytest.mark.parametrize(
+    "clauses", ["within 0.05 in [0, 9]", "in [0, 9] within 1 / 20", "in [0, 9]\n  within within"]
+)
+def test_only_an_output_written_with_a_tolerance_has_one(clauses):
+    text = f"within = 0.05\noutput a[t, d] = x {clauses}\noutput b[t, d] = x * within"
+    graph = parse_source(HEADER + text)
+    first, second = graph.find("output")
+    assert (first["within"], "within" in second.attrs) == (0.05, False)
+    assert [node["hi"] for node in graph.find("promise")] == [9]
+
+
+def test_a_position_is_picked_under_encryption():
+    source = "axis t = 3, d = 8\ninput x[t, d] in [0, 2]\npublic keep[t] in [0, 1]\n"
+    source += "output out[d] = at(x * x, t, -2) * at(keep, t, 0) within 0.001"
+    program = kestrelc.compile_source(source, insecure=True, target="seal")
+    assert_allclose(program.run({"x": X, "keep": KEEP})["out"], X[1] ** 2, atol=1e-3)
+
+
 def test_a_constant_expression_is_broadcast_to_its_declared_axes():
     assert_allclose(run("x * sum(c, d)", "const c[t, d] = t + 1"), X * 8 * (T + 1))
 
@@ -239,6 +261,7 @@ def test_sources_as_people_save_them(tmp_path, form):
     [
         *("int", "for", "lambda", "None", "_", "inf", "exp", "order", "note", "android"),
         *("axis", "input", "public", "const", "output", "def", "return", "assert", "in"),
+        *("within", "range", "at"),
     ],
 )
 def test_keywords_are_names(name):

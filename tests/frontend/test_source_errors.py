@@ -110,6 +110,52 @@ FILES = [
     ("const w[t] = §load('w.npz', 'inf')", "holds inf at index [2]"),
     ("w = §load('w.npz', 'weight')", "const w["),
 ]
+LOOPS = [
+    ("§for i in range(2):\nx = x + i", "this loop has no body"),
+    ("§for i in range(2):", "this loop has no body"),
+    ("for i in range(2)§\n  y = x", "for example: for i in range(6):"),
+    ("for i §= 0", "expected 'in', found '='"),
+    ("for i in §t:\n  y = x", "runs over a range"),
+    ("for i in §range():\n  y = x", "1 to 3 arguments, not 0"),
+    ("for i in range(§stop=2):\n  y = x", "no named arguments"),
+    ("for i in §range(t):\n  y = x", "len(t)"),
+    ("for i in §range(keep):\n  y = x", "finite constant"),
+    ("for i in §range(2.5):\n  y = x", "whole number, but is 2.5"),
+    ("for i in §range(0, 2, 0):\n  y = x", "cannot be 0"),
+    ("for i in §range(1e300):\n  y = x", "20,000 operations"),
+    ("for §t in range(2):\n  y = x", "is an axis"),
+    ("for i in range(2):\n  const §t = 1", "is an axis"),
+    ("for i in range(2):\n  output §y[t, d] = x", "belongs outside functions and loops"),
+    ("for i in range(2):\n  x §+= 1", "x = x + ..."),
+    ("for i in range(2):\n  break§", "repeat with"),
+    ("for i in range(2): for §j in range(2): y = x", "a line of its own"),
+    ("for i in range(2):\n    y = x\n  §z = y", "less than its body"),
+    ("for i in range(2):\n  for j in range(2):\n    y = x\n\t§z = y", "tabs and spaces"),
+    ("for i in range(2): y = x\nz = §i", "unknown name 'i'"),
+    ("for i in range(3): y = x §/ (2 - i)", "with i = 2: division by zero"),
+    ("def f(y):\n  for i in range(2):\n    return §y", "outside any loop"),
+    ("def f(a):\n  const c[§a] = 1\n  return c\ny = f(2)", "expected the name of an axis"),
+    ("def f(a):\n  const c[t] = 1\n  return a\ny = f(x) * §c", "unknown name 'c'"),
+    ("y = §range(2)", "head of a loop"),
+    ("const w[t] = §load('w.npz', 'w{i}')", "{i} was not replaced"),
+    ("i = 0.5\nconst w[t] = §load('{i}.npy')", "{i} was not replaced"),
+    ("for i in range(2): const w[t] = §load('w.npz', '{i + 1}')", "braces take one name"),
+    ("for i in range(2): const w[t] = §load('w.npz', 'w{i}')", "has no array 'w0'"),
+]
+CLAUSES = [
+    ("y = §at(x, s, 0)", "has no axis 's'"),
+    ("y = §at(x, 0, t)", "expected the name of an axis"),
+    ("y = §at(x, t, 3)", "no position 3"),
+    ("y = §at(x, t, -4)", "no position -4"),
+    ("y = §at(x, t, 0.5)", "whole number"),
+    ("y = §at(x, t, keep)", "finite constant"),
+    ("y = x §within 1", "only an output has a tolerance"),
+    ("output y[t, d] = x within§", "expected a value"),
+    ("output y[t, d] = x within §0", "must be positive"),
+    ("output y[t, d] = x within §inf", "finite constant"),
+    ("output y[t, d] = x within §keep", "finite constant"),
+    ("output y[t, d] = x within 1 §within 2", "found 'within'"),
+]
 
 
 def refusal(text, **options):
@@ -118,7 +164,9 @@ def refusal(text, **options):
     return caught.value
 
 
-@pytest.mark.parametrize(("marked", "words"), SYNTAX + NAMES + SHAPES + VALUES + FILES)
+@pytest.mark.parametrize(
+    ("marked", "words"), SYNTAX + NAMES + SHAPES + VALUES + FILES + LOOPS + CLAUSES
+)
 def test_an_error_says_what_and_where(tmp_path, marked, words):
     np.savez(
         tmp_path / "w.npz", weight=np.ones((3, 4)), nan=[0, np.nan, 0], inf=[0, -np.inf, np.inf]
@@ -164,6 +212,9 @@ TOO_MUCH = {
     "brackets nest": "y = " + "(" * 101 + "x" + ")" * 101,
     "expressions and calls nest": "y = " + "-" * 5_000 + "x",
     "in f200, called on line 205: expressions and calls nest": nested_calls("f(y)", 200),
+    "nest deeper": "".join(f"for i in range(1):\n{' ' * n}" for n in range(1, 1200)) + "y = x",
+    "its loops unrolled": "for i in range(999):\n for j in range(999):\n  x = x + j",
+    "string is over the limit": "a = 'a'\nfor i in range(99): a = '{a}{a}'",
     "calls itself": "def f(y): return g(y)\ndef g(y): return f(y)\ny = f(x)",
     "20,000 operations": nested_calls("f(f(y))", 40),
     "1,048,576": "axis a = 2 ** 20 + 1",

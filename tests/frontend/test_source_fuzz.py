@@ -20,10 +20,13 @@ const c = {constant}
 def f(x, a, k=2):  # 注释
     assert len(a) > 1, "too short"
     y = x * k + a in [-9, 9]
+    for i in range(2):
+        const u[(n d)] = load("w.npz", "w")
+        y = y + i
     return y
 y = {value}
 output out[t, d] = x + \\
-    x
+    x within 0.1
 """
 AXES = ["t", "s", "d", "n"]
 NUMBERS = ["0", "1", "2", ".5", "-1", "1e308", "1E-320", "4_096", "inf", "-inf", "pi"]
@@ -34,11 +37,13 @@ FORMS = [
     *(f"{name}(E, A)" for name in ["sum", "max", "mean", "softmax", "rmsnorm", "layernorm"]),
     *("dot(E, E, A)", "sum(E, A, A)", "where(E, E, E)", "rename(E, A, A)", "take(E, A, E)"),
     *("rope(E, E, A)", "rope(E, A, A, E, style='interleaved')", "f(E, A, k=E)", "len(A)"),
+    *("at(E, A, E)", "at(E, A, -1)"),
 ]
 FRAGMENTS = [
     *AXES, *NUMBERS, *OPERATORS, *"()[],:=#\\\"'\n\t\r\0.@\ufeff\ud800\u2028\uff08\xe9",
     *("axis ", "input ", "public ", "const ", "output ", "def ", "return ", "assert ", " in "),
     *("load", "f", "x", "''", "\n    ", "in [0, 1]", "1048576", "/", ".."),
+    *("for ", "range", " within ", "{i}", "\nfor j in range(2):", "\n\t"),
 ]  # fmt: skip
 
 
