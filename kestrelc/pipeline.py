@@ -5,9 +5,9 @@ import hashlib
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
+from kestrelc.approx.formula import Formula
 from kestrelc.backend.client_spec import client_spec
 from kestrelc.backend.linearize import Linearized
 from kestrelc.errors import CompileError, KestrelError
@@ -15,24 +15,20 @@ from kestrelc.ir.executable import Executable
 from kestrelc.ir.graph import Graph
 from kestrelc.ir.slot_graph import SlotGraph
 from kestrelc.ir.tensor import outside_shape
-from kestrelc.ir.tensor_graph import TensorGraph
-from kestrelc.passes.budget import budget_error, error_by_source, rounding_step
-from kestrelc.passes.budget.functions import UnreachableError
-from kestrelc.passes.calibrate import calibrate
+from kestrelc.ir.tensor_graph import TensorGraph, Value
+from kestrelc.passes.budget import rounding_step
+from kestrelc.passes.calibrate import NotMasksError, calibrate
+from kestrelc.passes.calibrate.arguments import UnfittableChainError
 from kestrelc.passes.calibrate.observe import Samples, check_promises
-from kestrelc.passes.choose_parameters import NoParametersError
-from kestrelc.passes.example import example_input
-from kestrelc.passes.fit_polynomials import fit_polynomials
+from kestrelc.passes.fuse_chains import fuse_chains
 from kestrelc.passes.limits import check_limits
-from kestrelc.passes.mask_after_exp import mask_after_exp
 from kestrelc.passes.options import Options
+from kestrelc.passes.planning import Planner
 from kestrelc.passes.recognize_softmax import recognize_softmax
-from kestrelc.passes.replace_max import replace_max
-from kestrelc.passes.schedule import Schedule, finish
-from kestrelc.passes.search import Search, Variant
-from kestrelc.passes.shortfall import explained
+from kestrelc.passes.schedule import finish
 from kestrelc.passes.simplify import simplify
 from kestrelc.passes.summary import summary
+from kestrelc.passes.trial import trial
 from kestrelc.passes.verify import verify
 from kestrelc.runtime import arrays
 
@@ -40,6 +36,7 @@ PASSES = (
     "parse",
     "recognize_softmax",
     "simplify",
+    "fuse_chains",
     "calibrate",
     "budget_error",
     "replace_max",
@@ -53,6 +50,7 @@ PASSES = (
 )
 # Packing recurses through the program, a few calls for each value.
 RECURSION_LIMIT = 8000
+TRIALS = 4
 Progress = Callable[[str], None]
 
 
@@ -60,6 +58,7 @@ Progress = Callable[[str], None]
 class Compilation:
     executable: Executable
     graphs: dict[str, Graph[Any]]
+    first_sample: Mapping[str, Any] | None
 
 
 def compile_graph(
@@ -95,45 +94,79 @@ def _samples(source: TensorGraph, calibration: Mapping[str, Any] | None) -> Samp
 def _compile(
     source: TensorGraph, samples: Samples, options: Options, progress: Progress
 ) -> Compilation:
-    recognized = recognize_softmax(source)
-    simple = simplify(recognized)
-    check_limits(simple)
     check_promises(source, samples)
-    calibrated = calibrate(simple, samples, options, progress)
-    try:
-        approximated, schedule = _search(calibrated, samples, options, progress)
-    except (UnreachableError, NoParametersError) as failure:
-        retry = partial(_search, calibrated, samples, progress=progress)
-        raise explained(failure, options, retry) from None
+    working, options = _with_tolerances(source, options)
+    options = replace(options, hides_weights=_has_weights(source))
+    for _ in range(TRIALS):
+        compiled = _through_passes(source, working, samples, options, progress)
+        if not (failure := trial(compiled.executable, samples, progress)):
+            return compiled
+        margin = min(1.5 * options.margin + 0.05, 10) if failure.refused else options.margin
+        options = replace(options, margin=margin, caution=8 * options.caution)
+    raise CompileError(
+        f"no plan passes its own calibration samples: {failure.text if failure else ''}",
+        hint="the source may lose precision in float64 itself; else please report this",
+    )
+
+
+def _has_weights(source: TensorGraph) -> bool:
+    """Anything loaded from a file, or the matrix of a projection however it was written."""
+    projections = (x for node in source.find("dot") if node.info.secret for x in node.args)
+    matrices = (x for x in projections if x.op == "const" and len(x.info.axes) > 1)
+    return any(node["weights"] for node in source.find("const")) or any(matrices)
+
+
+def _with_tolerances(source: TensorGraph, options: Options) -> tuple[TensorGraph, Options]:
+    """The passes work to the tightest, and each output says how many times looser it is."""
+    default = options.tolerance
+    within = {
+        node: default if options.overrides else node.attrs.get("within", default)
+        for node in source.find("output")
+    }
+    tightest = min(within.values())
+
+    def rule(graph: TensorGraph, node: Value, args: list[Value]) -> Value | None:
+        if within.get(node, tightest) == tightest:
+            return None
+        return graph.apply("output", *args, **node.attrs, looseness=within[node] / tightest)
+
+    return source.rewrite(rule), replace(options, tolerance=tightest)
+
+
+def _through_passes(
+    source: TensorGraph,
+    working: TensorGraph,
+    samples: Samples,
+    options: Options,
+    progress: Progress,
+) -> Compilation:
+    """The first rewrites are made before ranges are known, so some must be taken back."""
+    literal: set[bytes] = set()
+    apart: set[Formula] = set()
+    while True:
+        recognized = recognize_softmax(working, literal)
+        simple = simplify(recognized, literal)
+        check_limits(simple)
+        fused = fuse_chains(simple, apart)
+        try:
+            calibrated = calibrate(fused, samples, options, progress)
+            plan = Planner(calibrated, samples, options, progress).best()
+            break
+        except NotMasksError as failure:
+            literal |= failure.constants
+        except UnfittableChainError as failure:
+            apart.add(failure.formula)
+    schedule = plan.schedule
     final = verify(finish(schedule))
     chosen, bootstrapped = schedule.packed.pruned(), schedule.bootstrapped.pruned()
     chosen.parameters = bootstrapped.parameters = final.parameters
-    stages = [source, recognized, simple, calibrated, *approximated]
+    stages = [source, recognized, simple, fused, calibrated, *plan.graphs]
     graphs: list[Graph[Any]] = [*stages, schedule.packed, chosen, bootstrapped, final, final]
-    plan = summary(approximated[0], schedule, final, len(samples), options)
-    executable = _assemble(
-        final, recognized, approximated[-1], plan, example_input(calibrated, samples)
+    figures = summary(plan, final, len(samples), options)
+    executable = _assemble(final, source.rewrite(), plan.graphs[-1], figures)
+    return Compilation(
+        executable, dict(zip(PASSES, graphs, strict=True)), next(iter(samples), None)
     )
-    return Compilation(executable, dict(zip(PASSES, graphs, strict=True)))
-
-
-def _search(
-    calibrated: TensorGraph, samples: Samples, options: Options, progress: Progress
-) -> tuple[list[TensorGraph], Schedule]:
-    """The best plan, with its graph after each pass from `budget_error` to `fit_polynomials`."""
-    progress("fitting polynomials")
-    variants: dict[Variant, list[TensorGraph]] = {}
-    for budgeted in budget_error(calibrated, samples, options):
-        left = options.tolerance - sum(error_by_source(budgeted, options.tolerance).values())
-        if left > 0:
-            graphs = [budgeted]
-            for rewrite in (replace_max, mask_after_exp, fit_polynomials):
-                graphs.append(rewrite(graphs[-1]))
-            variants[Variant(graphs[-1], 0.999 * left, options)] = graphs
-    if not variants:
-        raise UnreachableError("the polynomials are not accurate enough")
-    best = Search(list(variants), options, progress).best()
-    return variants[best.variant], best.schedule
 
 
 def _assemble(
@@ -141,7 +174,6 @@ def _assemble(
     reference: TensorGraph,
     fitted: TensorGraph,
     plan: dict[str, Any],
-    example: dict[str, Any],
 ) -> Executable:
     code, tolerance = Linearized(final), plan["tolerance"]
     client = client_spec(
@@ -169,5 +201,4 @@ def _assemble(
         plan=plan,
         reference=reference,
         fitted=fitted,
-        example=example,
     )

@@ -11,6 +11,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.polynomial import chebyshev
 
+from kestrelc.approx.formula import Formula, points
 from kestrelc.approx.minimax import Array, Function, grid, minimax
 
 MAX_DEGREE = 511
@@ -20,7 +21,7 @@ MAX_DEGREE = 511
 class Fit:
     """p(x) ** 2 ** squarings stands in for the function on [lo, hi]."""
 
-    function: str  # "exp", "tanh" or "power"
+    function: str  # "exp", "power", or the name of `formula`
     lo: float
     hi: float
     exponent: float = 1.0
@@ -31,6 +32,7 @@ class Fit:
     error: float = 0.0
     # Evaluate the function itself, to measure what the other approximations do.
     exact: bool = False
+    formula: Formula | None = None
 
     @property
     def source(self) -> str:
@@ -46,6 +48,8 @@ class Fit:
         return max(1, self.degree.bit_length()) + self.squarings
 
     def true(self, x: Array) -> Array:
+        if self.formula:
+            return self.formula(x)
         # A root is fitted a little below zero, where noise may take its argument.
         base = x.clip(0) if self.exponent > 0 else x
         values: Array = (
@@ -59,7 +63,7 @@ class Fit:
 
     def on_unit(self, y: Array) -> Array:
         if self.exact:
-            return self.true(self.from_unit(y))
+            return self.true(self.from_unit(y.clip(-2, 2)))
         values: Array = chebyshev.chebval(y / 2, self.chebyshev) ** 2**self.squarings
         return values
 
@@ -71,6 +75,14 @@ def fit_function(blank: Fit, degree: int) -> Fit:
     allowed: Function = (lambda u: np.abs(target(u))) if blank.exponent < 0 else np.ones_like
     coefficients, error = minimax(target, allowed, degree)
     return replace(blank, chebyshev=tuple(coefficients.tolist()), error=error)
+
+
+def checked_densely(fit: Fit) -> Fit:
+    """A fit's own grid can step over a kink or a narrow peak of the function."""
+    y = points(-2.0, 2.0)
+    true = fit.true(fit.from_unit(y))
+    errors = np.abs(fit.on_unit(y) - true) / (np.abs(true) if fit.exponent < 0 else 1)
+    return replace(fit, error=max(fit.error, float(errors.max())))
 
 
 @lru_cache(maxsize=4096)

@@ -1,10 +1,12 @@
 """Collects what the client must know from a scheduled graph."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from kestrelc.ir.order import rotation_keys
+from kestrelc.ir.placement import Part
 from kestrelc.ir.slot_graph import SlotGraph, Source
-from kestrelc.ir.spec import Check, ClientSpec, Output, Packing, Reading, Step
+from kestrelc.ir.spec import VERDICT_NOISE, Check, ClientSpec, Output, Packing, Reading, Step
 from kestrelc.ir.tensor_graph import TensorGraph, Value
 from kestrelc.targets import target_of
 from kestrelc.targets.target import KeyDemand
@@ -32,6 +34,41 @@ class _Steps:
         return self._index[node]
 
 
+def check_of(guard: Value) -> Check:
+    attrs = {name: value for name, value in guard.attrs.items() if name != "sure"}
+    attrs["roles"] = dict(attrs.get("roles", ()))
+    return Check(**attrs)
+
+
+def _verdict_checks(verdict: Reading, slots: int) -> tuple[Check, Check]:
+    advice = (
+        "a value inside the program left its range. To learn which, run `kestrelc check` on the"
+        " program with such an input; then add it to the --calibrate samples, or widen the promise"
+    )
+    own = Part((), slots - 1)
+    # By the lowest bit of a slot's number that is set.
+    others = [Part((), (2 << bit) - 1, 1 << bit) for bit in range(slots.bit_length() - 1)]
+    zeros = replace(verdict, placement=(Part((), phase=1), *others))
+    return (
+        Check(
+            "the guard's verdict",
+            -VERDICT_NOISE,
+            1 + 3 * VERDICT_NOISE,
+            advice,
+            None,
+            (replace(verdict, placement=(own,)),),
+        ),
+        Check(
+            "a slot beside the guard's verdict",
+            -VERDICT_NOISE,
+            VERDICT_NOISE,
+            advice,
+            None,
+            (zeros,),
+        ),
+    )
+
+
 def client_spec(
     graph: SlotGraph,
     source: TensorGraph,
@@ -53,14 +90,14 @@ def client_spec(
         readings[reply["sink"]].append(Reading(index, reply["placement"], reply["gain"]))
 
     def check(guard: Value) -> Check:
-        return Check(
-            **{**guard.attrs, "roles": dict(guard.attrs.get("roles", ()))},
-            step=None if guard in readings else steps.of(guard.args[0]),
-            witnesses=tuple(readings.get(guard, ())),
-        )
+        if guard in readings:
+            return replace(check_of(guard), witnesses=tuple(readings[guard]))
+        return replace(check_of(guard), step=steps.of(guard.args[0]))
 
     sinks = sorted([*graph.client_guards, *readings], key=lambda sink: sink.args[0].id)
     checks = tuple(check(sink) for sink in sinks if sink.op == "guard")
+    for verdict in (readings[sink][0] for sink in sinks if sink.op == "verdict"):
+        checks += _verdict_checks(verdict, p.slots)
     uploads = tuple(packing(node["source"], node.info.level) for node in graph.find("upload"))
     public_vectors = tuple(map(packing, publics))
     return ClientSpec(

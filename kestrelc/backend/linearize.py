@@ -135,6 +135,7 @@ class Linearized:
             target = {"inverse": "1 / x", "power": f"x ** {fit.exponent:g}"}.get(
                 fit.source, f"{fit.source}(x)"
             )
+            target = str(fit.formula or target)
             if fit.squarings:
                 target = (
                     f"exp(x / {2**fit.squarings}), which {fit.squarings} squarings turn into exp(x)"

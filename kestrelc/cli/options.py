@@ -25,14 +25,18 @@ _COMPILE_OPTIONS = (
         type=click.Choice(REAL_ENGINES),
         help="The engine to plan for. [default: vector]",
     ),
-    click.option("--tolerance", type=float, help="Largest error of any output. [default: 0.001]"),
+    click.option(
+        "--tolerance",
+        type=float,
+        help="Largest error of any output. [default: the source's, or 0.001]",
+    ),
     click.option("--margin", type=float, help="Widen calibrated intervals. [default: 0.15]"),
     click.option("--exp-degree", type=int, help="Degree of exp's polynomial, before squaring."),
     click.option("--recip-degree", type=int, help="Divide by one polynomial of this degree."),
     click.option("--max-levels", type=int, help="Limit the modulus chain, and bootstrap."),
     click.option("--max-memory", metavar="SIZE", help="The server's memory. [default: 16G]"),
     click.option("--max-upload", type=int, help="Most ciphertexts in a request."),
-    click.option("--no-guard", is_flag=True, help="Send no witnesses, and give up the guarantee."),
+    click.option("--no-guard", is_flag=True, help="Check no ranges, and give up the guarantee."),
     click.option("--insecure", is_flag=True, help="Allow small rings, for experiments."),
 )
 

@@ -15,7 +15,7 @@ _ENGINES = click.Choice([*REAL_ENGINES, "sim"])
 
 @click.command()
 @click.argument("file")
-@click.option("--input", "inputs", metavar="FILE", help="By default, the program's own example.")
+@click.option("--input", "inputs", metavar="FILE", help="By default, one that the program accepts.")
 @click.option("-o", "--output", metavar="FILE", help="A .npz for the outputs.")
 @click.option("--engine", type=_ENGINES, help="By default, the one that FILE is planned for.")
 @json_option
@@ -51,7 +51,7 @@ def run(
             warn(SIMULATED)
     else:
         click.echo(run_text(plan, measured))
-    _enforce_tolerance(measured.max_abs_error, plan)
+    _enforce_tolerance(measured.tolerance_used, plan)
     if output is not None:
         write_npz(Path(output), measured.outputs, program.executable.client, simulated)
         print_written([] if as_json else [output])
@@ -79,13 +79,13 @@ def check(file: str, inputs: str, engine: str, as_json: bool, **options: Any) ->
         print_json(fields | {"simulated": engine == "sim"})
     else:
         click.echo(check_text(plan, result))
-    _enforce_tolerance(result.max_abs_error or 0.0, plan)
+    _enforce_tolerance(result.tolerance_used, plan)
 
 
-def _enforce_tolerance(error: float, plan: dict[str, Any]) -> None:
-    if error > plan["tolerance"]:
+def _enforce_tolerance(used: float, plan: dict[str, Any]) -> None:
+    if used > 1:
         raise kestrelc.KestrelError(
-            f"the measured error, {error:.3g}, is above the tolerance, {plan['tolerance']:g}",
+            f"the measured error is above the tolerance, by a factor of {used:.3g}",
             hint="" if plan["guard"] else "without the guard, inputs out of range are not refused",
         )
 

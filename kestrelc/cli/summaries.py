@@ -102,7 +102,11 @@ def _overview(plan: Plan) -> list[Row]:
         ],
         "keys": [size_text(plan["key_bytes"]), f"with {count('rotation_keys', 'rotation')}"],
         "memory": [f"{size_text(plan['memory_bytes'])} on the server"],
-        "error": [f"{plan['predicted_error']:.2e} predicted", f"tolerance {plan['tolerance']:g}"],
+        "error": [
+            f"{plan['predicted_error']:.2e} predicted",
+            f"tolerance {plan['tolerance']:g}",
+            *([f"with gains {plan['error_bound']}"] if "error_bound" in plan else []),
+        ],
         "by source": [_by_source(plan["error_by_source"])],
         "guard": ["on" if plan["guard"] else "OFF: an input out of range gives a wrong answer"],
         "engines": plan["engines"],
@@ -113,8 +117,11 @@ def _overview(plan: Plan) -> list[Row]:
 
 def _calibration(calibration: Plan) -> list[str]:
     phrases = [_count(calibration["samples"], "sample")]
-    if calibration["held_out"] and (rate := calibration["estimated_refusal_rate"]) is not None:
-        phrases.append(f"about {rate:.1%} refused, judging by {calibration['held_out']} held out")
+    if calibration["held_out"] and (bound := calibration.get("refusal_bound")):
+        phrases.append(
+            f"at most {max(bound, 0.001):.1%} refused among inputs drawn as these were"
+            " (95% confidence; other kinds may be refused more often)"
+        )
     return phrases
 
 

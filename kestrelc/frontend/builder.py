@@ -13,7 +13,7 @@ from kestrelc.ir.tensor_graph import TensorGraph, Value, Visibility, scalar
 
 _CLEARTEXT_ONLY = {
     **dict.fromkeys(["lt", "le", "gt", "ge", "eq", "ne"], "a comparison"),
-    **{op: f"'{op}'" for op in ["and", "or", "not", "abs", "sin", "cos", "log"]},
+    **{op: f"'{op}'" for op in ["and", "or", "not"]},
     "mod": "'%'",
     "floordiv": "'//'",
 }

@@ -7,7 +7,7 @@ import numpy as np
 
 from kestrelc.frontend.builder import Builder, Term, describe
 from kestrelc.frontend.functions import Function
-from kestrelc.ir.tensor import Axes, union
+from kestrelc.ir.tensor import FUNCTIONS, Axes, union
 from kestrelc.ir.tensor_graph import Value
 
 
@@ -15,7 +15,7 @@ def primitives(builder: Builder) -> dict[str, Function]:
     functions = [
         *(
             Function(op, ("x",), partial(_elementwise, builder, op))
-            for op in ("exp", "log", "sqrt", "rsqrt", "tanh", "abs", "sin", "cos")
+            for op in (*FUNCTIONS, "sqrt", "rsqrt")
         ),
         *(
             Function(op, ("x", "axis"), partial(_reduce, builder, op), collects_axes=True)

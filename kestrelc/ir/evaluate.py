@@ -22,9 +22,16 @@ def value_of(node: Value, operands: list[Tensor]) -> Tensor:
     with np.errstate(all="ignore"):
         if node.op == "power":
             return Tensor.of(axes, operands[0].array ** node["exponent"])
+        if node.op == "function":
+            return Tensor.of(axes, node["formula"](operands[0].array))
         if node.op in ("poly", "inverse"):
             return Tensor.of(axes, node["fit"].on_unit(operands[0].array))
-    return compute(node.op, operands, node.attrs)
+    result = compute(node.op, operands, node.attrs)
+    if node.op in ("div", "pow") and node.info.secret:
+        # A wholly masked row gives zeros. The guard refuses any other division by an encrypted 0.
+        by_zero = operands[node.op == "div"].over(axes) == 0
+        return Tensor(axes, np.where(by_zero & np.isinf(result.array), 0, result.array))
+    return result
 
 
 def _softmax(score: Array, live: Array, position: int) -> Array:
@@ -70,18 +77,24 @@ def evaluate(
     }
 
 
+def with_exact_fits(fitted: TensorGraph, but: str | None = None) -> TensorGraph:
+    """Each function itself in the place of its approximation, but for one kind."""
+
+    def rule(graph: TensorGraph, node: Value, args: list[Value]) -> Value | None:
+        if "fit" not in node.attrs or node["fit"].source == but:
+            return None
+        return graph.apply(node.op, *args, fit=replace(node["fit"], exact=True))
+
+    return fitted.rewrite(rule)
+
+
 def error_by_source(
     fitted: TensorGraph, arrays: Mapping[str, Array], decrypted: Mapping[str, Array]
 ) -> dict[str, float]:
     """How far each kind of approximation, alone, moves the outputs, and how far noise does."""
 
     def keeping(source: str | None) -> dict[str, Array]:
-        def rule(graph: TensorGraph, node: Value, args: list[Value]) -> Value | None:
-            if "fit" not in node.attrs or node["fit"].source == source:
-                return None
-            return graph.apply(node.op, *args, fit=replace(node["fit"], exact=True))
-
-        return evaluate(fitted.rewrite(rule), arrays)
+        return evaluate(with_exact_fits(fitted, source), arrays)
 
     exact = keeping(None)
     sources = dict.fromkeys(node["fit"].source for node in fitted.find("poly", "inverse"))

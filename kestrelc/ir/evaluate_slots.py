@@ -11,8 +11,8 @@ from kestrelc.ir.tensor import Array, Tensor
 from kestrelc.ir.tensor_graph import Value
 
 
-def evaluate_slots(graph: SlotGraph, arrays: Mapping[str, Array]) -> dict[str, Array]:
-    """The outputs, by name and in their outside shapes."""
+def replies(graph: SlotGraph, arrays: Mapping[str, Array]) -> dict[Cipher, Array]:
+    """The slots of each, with its gain applied."""
 
     def known(node: Value) -> Tensor:
         if node.op in ("input", "public"):
@@ -54,14 +54,20 @@ def evaluate_slots(graph: SlotGraph, arrays: Mapping[str, Array]) -> dict[str, A
         return sum(xs[1:], xs[0])
 
     values: dict[Cipher, Array] = {}
-    outputs: dict[Value, Array] = {}
     for node in graph:
         values[node] = slots(node, [values[arg] for arg in node.args])
-        if node.op == "reply" and (sink := node["sink"]).op == "output":
+    return {node: values[node] * node["gain"] for node in graph.find("reply")}
+
+
+def evaluate_slots(graph: SlotGraph, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """The outputs, by name and in their outside shapes."""
+    outputs: dict[Value, Array] = {}
+    for node, vector in replies(graph, arrays).items():
+        if (sink := node["sink"]).op == "output":
             axes = sink.info.axes
             output = outputs.setdefault(sink, np.zeros([graph.sizes[axis] for axis in axes]))
             for part in node["placement"]:
-                found, index = read(values[node] * node["gain"], part, graph.sizes)
+                found, index = read(vector, part, graph.sizes)
                 output[tuple(index[axis] for axis in axes)] = found if axes else found[0]
     return {
         sink["name"]: Tensor(sink.info.axes, output).to_outside(sink["dims"], graph.sizes)

@@ -1,6 +1,6 @@
 """A compiled program: what every back end runs or writes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from kestrelc.ir.placement import Vector
@@ -78,12 +78,12 @@ class Executable:
     cache_bytes: int
     # The figures that `--json` prints.
     plan: dict[str, Any]
-    # Evaluates to the exact result. It holds the weights.
+    # The source as parsed. It holds the weights.
     reference: TensorGraph
     # The same with its approximations, for telling their error from noise.
     fitted: TensorGraph
-    # An input that the program accepts, for a run that is given none.
-    example: dict[str, Array]
+    # The input of a run that is given none. If this is empty, one is made up when it is needed.
+    example: dict[str, Array] = field(default_factory=dict)
 
     def coefficient_values(self) -> list[float]:
         return [

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kestrelc.approx.fit import Fit
+from kestrelc.approx.formula import Formula
 from kestrelc.approx.inverse import Inverse
 from kestrelc.ir.graph import Graph, Node
 from kestrelc.ir.security import log_qp
@@ -13,7 +14,7 @@ from kestrelc.ir.tensor import Tensor
 from kestrelc.ir.tensor_graph import TensorGraph, TensorInfo
 
 # Attributes that are for messages or for the client, and would only clutter a listing.
-HIDDEN = ("advice", "roles", "placement", "unit", "origin", "of")
+HIDDEN = ("advice", "roles", "placement", "unit", "origin", "of", "sure", "constants")
 MAX_LISTED = 6
 
 
@@ -113,6 +114,8 @@ def _plain(value: Any) -> Any:
             "degree": value.degree,
             "squarings": value.squarings,
         }
+    if isinstance(value, Formula):
+        return str(value).replace(" ", "")
     if isinstance(value, Inverse):
         size = {"degree": value.degree} if value.factored else {"steps": value.steps}
         return {"on": [value.lo, value.hi], **size}

@@ -59,6 +59,8 @@ class Clear:
     coefficient: tuple[Fit, tuple[tuple[int, float], ...]] | None = None
     # The largest magnitude of the vectors' product.
     peak: float = 1.0
+    # About the least Euclidean length that it can have over one period, unless it is all zero.
+    length: float = 1.0
 
     def times(self, factor: float) -> "Clear":
         return replace(self, factor=self.factor * factor)
@@ -94,6 +96,8 @@ class SlotInfo:
     bound: float
     real: bool
     mark: Mark | None = None
+    # A bootstrap would hide how large a verdict is.
+    refreshable: bool = True
     # Set by scheduling. `size` counts polynomials: 3 until a product is relinearised.
     level: int = 0
     degree: int = 1

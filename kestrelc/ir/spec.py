@@ -9,6 +9,9 @@ from kestrelc.ir.chain import Chain, SwitchingKey
 from kestrelc.ir.placement import Placement
 from kestrelc.ir.tensor import Axes, Dims
 
+# The most that noise moves a verdict, or a slot beside it.
+VERDICT_NOISE = 0.05
+
 
 @dataclass(frozen=True)
 class Bootstrapping:

@@ -82,7 +82,10 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "abs": np.abs,
     "sin": np.sin,
     "cos": np.cos,
+    "erf": np.vectorize(math.erf, otypes=[float]),
 }
+# Those of one operand that can be fitted, but for the powers.
+FUNCTIONS = ("exp", "log", "tanh", "erf", "abs", "sin", "cos")
 LOGICAL = frozenset({"lt", "le", "gt", "ge", "eq", "ne", "and", "or", "not"})
 
 

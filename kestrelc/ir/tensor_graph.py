@@ -3,8 +3,12 @@
 Leaves       input, public {name, dims}; const {value, weights}
 Source ops   those of `tensor.ELEMENTWISE`; dot, sum, max {over}; rename {old, new};
              take(x, index) {axis}
-Sinks        output {name, dims}; promise {lo, hi}; guard {lo, hi, what, ...}
-From passes  softmax(score, live) {axis}; power {exponent}; encrypt; poly {fit}; inverse {fit}
+Sinks        output {name, dims}; promise {lo, hi}; guard {lo, hi, sure, what, ...};
+             outweighed {gap, constants}
+From passes  softmax(score, live) {axis}; power {exponent}; function {formula}; encrypt;
+             poly {fit}; inverse {fit}
+
+A guard accepts nothing outside [lo, hi], and everything inside the narrower `sure`.
 """
 
 import hashlib
@@ -19,7 +23,7 @@ from kestrelc.errors import Span
 from kestrelc.ir.graph import Graph, Node
 from kestrelc.ir.tensor import LOGICAL, Axes, Dims, Tensor, compute, result_axes, union
 
-SINKS = ("output", "promise", "guard")
+SINKS = ("output", "promise", "guard", "outweighed")
 
 
 class Visibility(IntEnum):

@@ -10,7 +10,7 @@ from kestrelc.approx.fit import Fit
 from kestrelc.approx.inverse import Inverse
 from kestrelc.ir.tensor_graph import TensorGraph, Value
 from kestrelc.passes.budget.functions import FunctionPlan
-from kestrelc.passes.calibrate import RECALIBRATE
+from kestrelc.passes.calibrate.arguments import FITTED
 from kestrelc.passes.calibrate.ranges import proved_range
 from kestrelc.passes.replace_max import Role
 
@@ -18,7 +18,7 @@ from kestrelc.passes.replace_max import Role
 def fit_polynomials(graph: TensorGraph) -> TensorGraph:
     def rule(new: TensorGraph, node: Value, args: list[Value]) -> Value | None:
         note = node.info.note
-        if isinstance(note, FunctionPlan) and node.op in ("exp", "tanh", "power"):
+        if isinstance(note, FunctionPlan) and node.op in FITTED:
             what = (
                 node.args[0].info.name
                 or f"the argument of the {note.fit.source} at {node.info.place}"
@@ -61,10 +61,9 @@ def _fitted(graph: TensorGraph, node: Value, x: Value, role: Role) -> Value:
         )
         result.info.note = role.sensitivities[1:]
         result.info.name = node.info.name or fit.source
-    if role.plan.argument.assumed:
-        accepted = sorted((end - origin) / unit for end in role.plan.argument.range)
-        names = {"what": role.what, "advice": RECALIBRATE, "roles": role.axes}
-        graph.apply("guard", y, lo=accepted[0], hi=accepted[1], unit=unit, origin=origin, **names)
+    if fence := role.plan.argument.fence:
+        reading = {"unit": unit, "origin": origin, "roles": role.axes}
+        fence.mapped(unit, origin).guard(graph, y, role.what, **reading)
     return result
 
 

@@ -11,6 +11,8 @@ from kestrelc.targets import TARGETS
 @dataclass(frozen=True)
 class Options:
     tolerance: float = 1e-3
+    # Whether that replaces the tolerances in the source too, and not only the default.
+    overrides: bool = False
     margin: float = 0.15
     exp_degree: int | None = None
     recip_degree: int | None = None
@@ -23,6 +25,10 @@ class Options:
     insecure: bool = False
     # The engine to plan for.
     target: str = "vector"
+    # The pipeline sets the rest. Whether a reply must hold nothing but outputs and a verdict:
+    hides_weights: bool = False
+    # What gains are multiplied by, once a plan has failed its trial.
+    caution: float = 1.0
 
     def __post_init__(self) -> None:
         if self.target not in TARGETS:

@@ -8,25 +8,27 @@ exponentials, and the others (or those of a `dot` among them) include the terms 
 """
 
 from collections import Counter
+from collections.abc import Collection
 from functools import reduce
 
 from kestrelc.errors import CompileError
 from kestrelc.ir.tensor import LOGICAL, without
 from kestrelc.ir.tensor_graph import TensorGraph, Value, scalar
-from kestrelc.passes.masks import Splitter, both
+from kestrelc.passes.masks import Masks, both
 
 Factors = Counter[Value]
 
 
-def recognize_softmax(source: TensorGraph) -> TensorGraph:
+def recognize_softmax(source: TensorGraph, literal: Collection[bytes] = ()) -> TensorGraph:
+    """The constants in `literal` are not taken for masks."""
     known: dict[Value, Factors] = {}
 
     def rule(graph: TensorGraph, node: Value, args: list[Value]) -> Value | None:
         if node.op == "promise":
-            score, live = Splitter(graph).split(args[0])
+            score, live, _ = Masks(graph, literal).unmasked(args[0])
             return score and live and graph.apply("promise", score, live, **node.attrs)
         if node.info.secret and node.op in ("mul", "div", "where"):
-            return _Matcher(graph, known).match(graph.copy_node(node, args))
+            return _Matcher(Masks(graph, literal), known).match(graph.copy_node(node, args))
         return None
 
     graph = _without_idle_promises(source.rewrite(rule))
@@ -52,8 +54,8 @@ def _without_idle_promises(graph: TensorGraph) -> TensorGraph:
 
 
 class _Matcher:
-    def __init__(self, graph: TensorGraph, known: dict[Value, Factors]) -> None:
-        self.graph, self.known = graph, known
+    def __init__(self, masks: Masks, known: dict[Value, Factors]) -> None:
+        self.graph, self.masks, self.known = masks.graph, masks, known
 
     def factors(self, node: Value) -> Factors:
         """Each factor with its power."""
@@ -118,23 +120,24 @@ class _Matcher:
 
     def softmax(self, terms: Factors, axis: str) -> Value | None:
         """The softmax whose unnormalised weights are the product of `terms`."""
-        graph, splitter = self.graph, Splitter(self.graph, axis)
+        graph = self.graph
+        exponents: list[Value] = []
         scores: list[Value] = []
         live = None
         for term, power in terms.items():
             if term.op == "exp" and power == 1:
-                score, mask = splitter.split(term.args[0])
+                exponents.append(term.args[0])
             elif power == 1 and _is_weight(graph, term):
                 mask = graph.apply("gt", term, 0)
-                score = graph.apply("log", graph.apply("where", mask, term, 1))
-                if term.op in LOGICAL or (score.op == "const" and not score["value"].array.any()):
-                    score = None
+                log = graph.apply("log", graph.apply("where", mask, term, 1))
+                zero = term.op in LOGICAL or (log.op == "const" and not log["value"].array.any())
+                scores, live = scores + [log] * (not zero), both(graph, live, mask)
             else:
                 return None
-            scores += [score] if score else []
-            live = both(graph, live, mask)
-        if not any(score.info.secret for score in scores):
+        score, live, _ = self.masks.separate(exponents, axis, live)
+        if not (score and score.info.secret):
             return None
+        scores.insert(0, score)
         total, live = reduce(lambda a, b: graph.apply("add", a, b), scores), live or graph.const(1)
         return graph.apply("softmax", total, live, axis=axis, row=_row(graph, total, live, axis))
 

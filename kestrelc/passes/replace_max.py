@@ -20,8 +20,9 @@ from kestrelc.ir.tensor import Tensor, compute, without
 from kestrelc.ir.tensor_graph import TensorGraph, Value
 from kestrelc.passes.budget.functions import FunctionPlan
 from kestrelc.passes.budget.softmax import SoftmaxPlan
-from kestrelc.passes.calibrate import RECALIBRATE, Argument
-from kestrelc.passes.calibrate.intervals import Range
+from kestrelc.passes.calibrate.arguments import Argument
+from kestrelc.passes.calibrate.intervals import Fence, Range
+from kestrelc.passes.calibrate.ranges import hull
 from kestrelc.passes.calibrate.shift import along, at_least_one, features, live_count, ranged
 
 # A value can be up to twice its bound away from the average; over a whole row it is less.
@@ -143,14 +144,19 @@ class _Speller:
         if shift.weights:
             x = apply("add", x, self.linear_part())
         e = apply("exp", apply("where", self.live, x, -np.inf), scale=2**fit.squarings)
-        argument = Argument(shift.exp_range, shift.observed_exp, shift.constant is not None)
+        fence = self.plan.scores.fence and self.plan.scores.fence.mapped(1 / root)
+        if shift.constant:
+            # Masked scores are held at the middle, and shifted with their row.
+            held = sum(shift.exp_range) / 2 + np.array([-1, 1]) * shift.observed_reach
+            fence = Fence(shift.exp_range, hull([*shift.observed_exp, *held]))
+        argument = Argument(shift.exp_range, shift.observed_exp, fence)
         powers = [2**k for k in range(fit.squarings, 0, -1)]
         e.info.note = Role(
             FunctionPlan(fit, argument, (fit.lo, fit.hi), {}),
             f"{self.subject}{f' / {2**shift.rounds}' * bool(shift.rounds)}, less its row's shift,",
             self.roles,
             (self.sensitivity / root, *(m * weight / self.lows[0] ** (1 / m) for m in powers)),
-            zero_masked=argument.assumed or not self.plan.scores.covers_masked,
+            zero_masked=bool(fence),
             linear_shift=bool(shift.weights),
         )
         return apply("mul", e, gain)
@@ -173,8 +179,8 @@ class _Speller:
         )
         part = apply("add", total, shift.centre)
         reach = (shift.exp_range[1] - shift.exp_range[0]) / 2
-        what = f"the shift of {self.subject}"
-        apply("guard", part, lo=-reach, hi=reach, what=what, advice=RECALIBRATE, roles=self.roles)
+        fence = Fence((-reach, reach), (-shift.observed_reach, shift.observed_reach))
+        fence.guard(self.graph, part, f"the shift of {self.subject}", roles=self.roles)
         return _know(part, reach, "shift")
 
     def inverse(self, e: Value, now: int) -> Value:
@@ -183,13 +189,18 @@ class _Speller:
         total = apply("sum", e, over=(self.axis,))
         total.info.mass = gain * hi
         # A row with no live key must still have a denominator in range. Its numerator is zero.
-        empty = apply("mul", apply("eq", self.count, 0), gain * (lo + hi) / 2)
+        middle = gain * math.sqrt(lo * hi)
+        empty = apply("mul", apply("eq", self.count, 0), middle)
         if empty.op != "const" or empty["value"].array.any():
             total = apply("add", total, empty)
         relative = self.sensitivity * 2 ** (shift.rounds - now)
         _know(total, gain * hi, "denominator", relative / self.lows[now])
         accepted = (gain * lo * 1.0005, gain * hi / 1.0005)
-        argument = Argument(accepted, accepted, now == 0 and shift.constant is not None)
+        least, most = gain * np.exp(np.subtract(shift.observed_log, shift.log_range[1]))
+        # The interval allows for the error of exp, and so must what is sure to be accepted.
+        error = 1.5 * self.plan.exp.error
+        fence = Fence(accepted, hull([least * (1 - error), most * (1 + error), middle]))
+        argument = Argument(accepted, accepted, fence if now == 0 and shift.constant else None)
         inverse = apply("power", total, exponent=-1.0)
         inverse.info.note = Role(
             FunctionPlan(fit, argument, (gain * lo, gain * hi), {}),

@@ -86,13 +86,11 @@ class Variant:
         self, slots: int, shapes: tuple[Shape, ...], thrifty: bool, short: bool
     ) -> SlotGraph | None:
         plans = list(zip(self.blocks, shapes, strict=True))
-        attempt = partial(
-            pack, self.graph, self.structure, plans, slots, thrifty, self.options.guard
-        )
+        attempt = partial(pack, self.graph, self.structure, plans, slots, thrifty, self.options)
         packed = None
         for copy_bits in reversed(range(1 + MAX_COPY_BITS * self.projects)):
             with suppress(UnsupportedError):
-                packed = attempt(copy_bits, short, self.options.target)
+                packed = attempt(copy_bits, short)
             if packed is None or len(packed.find("upload")) <= self.max_upload(slots):
                 break
         return packed
@@ -147,16 +145,24 @@ class Search:
     def best(self) -> Candidate:
         """Raises the failure that is easiest to mend if there is no plan."""
         found = self._leveled()
-        # Bootstraps only add noise, so they cannot help where noise alone stood in the way.
-        too_noisy = not found and {failure.limit for failure in self.failures} == {"noise"}
         levels = min((x.schedule.parameters.levels for x in found), default=math.inf)
-        if levels > SHALLOW and not too_noisy:
+        if levels > SHALLOW and (found or not self._too_noisy()):
             found += self._bootstrapped()
         if found:
             return min(found, key=lambda x: x.score)
         order = ["upload", "memory", "levels", "noise", "ring", "size"]
         failures = self.failures or [NoParametersError("size")]
         raise min(failures, key=lambda failure: (order.index(failure.limit), failure.needed))
+
+    def exists(self) -> bool:
+        """Whether `best` would find a plan, at a fraction of its cost."""
+        if any(map(self._on_smallest_rings, self.variants)):
+            return True
+        return not self._too_noisy() and any(self._with_late_bootstraps())
+
+    def _too_noisy(self) -> bool:
+        """Bootstraps only add noise, so they cannot help where noise alone stood in the way."""
+        return {failure.limit for failure in self.failures} == {"noise"}
 
     def _attempt(
         self, variant: Variant, thrifty: bool, schedule: Callable[[], Schedule]
@@ -225,9 +231,7 @@ class Search:
                 break
         return found
 
-    def _bootstrapped(self) -> list[Candidate]:
-        """Ranks plans by a quick placement, and then places the best few properly."""
-        found: list[Candidate] = []
+    def _with_late_bootstraps(self) -> Iterator[Candidate]:
         for variant in self.variants:
             fitting = max(variant.elements(node, padded=True) for node in variant.secrets)
             for ring in self._rings(variant)[:2] if self.options.insecure else (1 << 16, 1 << 17):
@@ -240,9 +244,12 @@ class Search:
                         plan = partial(
                             with_bootstraps, packed, p, False, variant.budget, self.options
                         )
-                        found += self._attempt(variant, True, plan)
+                        yield from self._attempt(variant, True, plan)
+
+    def _bootstrapped(self) -> list[Candidate]:
+        """Ranks plans by a quick placement, and then places the best few properly."""
         placed = []
-        for x in sorted(found, key=lambda x: x.score)[:3]:
+        for x in sorted(self._with_late_bootstraps(), key=lambda x: x.score)[:3]:
             plan = partial(
                 with_bootstraps,
                 x.schedule.packed,

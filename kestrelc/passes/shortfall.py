@@ -1,16 +1,21 @@
 """Explains why no plan meets the options, and names the nearest option that one does."""
 
-from bisect import bisect_left
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from kestrelc.errors import CompileError
 from kestrelc.passes.budget.functions import UnreachableError
+from kestrelc.passes.calibrate.arguments import UnfittableChainError
 from kestrelc.passes.choose_parameters import NoParametersError
 from kestrelc.passes.options import Options
 from kestrelc.targets import TARGETS
+from kestrelc.units import size_text
 
 TOLERANCES = [float(f"{digit}e{power}") for power in range(-13, 1) for digit in (1, 3)]
+# Seconds after which no further tolerance is tried, so that a refusal is never long in coming.
+PATIENCE = 10
 NO_BOOTSTRAPS = "short of bootstraps, which SEAL cannot do"
 CAUSES = {
     "noise": "noise is too large even with the largest primes",
@@ -21,7 +26,7 @@ CAUSES = {
 def explained(
     failure: UnreachableError | NoParametersError,
     options: Options,
-    search: Callable[[Options], object],
+    search: Callable[[Options], bool],
 ) -> CompileError:
     if isinstance(failure, UnreachableError):
         return _tolerance(str(failure), options, search)
@@ -36,7 +41,7 @@ def explained(
         )
     if failure.limit == "memory":
         return CompileError(
-            f"no plan fits in {options.max_memory / 2**30:.3g} GiB of memory",
+            f"no plan fits in {size_text(options.max_memory)} of memory",
             hint=f"the nearest that works is --max-memory {int(failure.needed / 2**20) + 1}M",
         )
     if failure.limit == "levels":
@@ -56,22 +61,20 @@ def explained(
     )
 
 
-def _tolerance(cause: str, options: Options, search: Callable[[Options], object]) -> CompileError:
-    def works(tolerance: float) -> bool:
-        try:
-            search(replace(options, tolerance=tolerance))
-        except (UnreachableError, NoParametersError):
-            return False
-        return True
-
-    looser = [tolerance for tolerance in TOLERANCES if tolerance > options.tolerance]
-    nearest = looser[bisect_left(looser, True, key=works) :]
+def _tolerance(cause: str, options: Options, works: Callable[[Options], bool]) -> CompileError:
+    untried = [tolerance for tolerance in TOLERANCES if tolerance > options.tolerance]
+    working, deadline = None, time.monotonic() + PATIENCE
+    while untried and time.monotonic() < deadline:
+        middle, found = len(untried) // 2, False
+        with suppress(UnfittableChainError):
+            found = works(replace(options, tolerance=untried[middle]))
+        working = untried[middle] if found else working
+        untried = untried[:middle] if found else untried[middle + 1 :]
+    which = "one" if untried else "the nearest"
     remedy = "narrow the ranges, with promises or --calibrate"
     if options.exp_degree or options.recip_degree:
         remedy = "raise or drop the degrees that were given"
     return CompileError(
         f"a tolerance of {options.tolerance:g} cannot be met: {cause}",
-        hint=f"{remedy}, or use the nearest that works, --tolerance {nearest[0]:g}"
-        if nearest
-        else remedy,
+        hint=f"{remedy}, or use {which} that works, --tolerance {working:g}" if working else remedy,
     )

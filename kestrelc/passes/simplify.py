@@ -3,19 +3,25 @@
     a - b  ->  a + b * -1            where(c, a, b)  ->  a * (c != 0) + b * (c == 0)
     a / b  ->  a * power(b, -1)      sum(a * b, d)   ->  dot(a, b, d)
 
-What remains is add, mul, dot, sum, rename, take, softmax, exp, tanh and power.
+    sum(x * keep, t) / sum(keep, t)  ->  sum(x * (keep / sum(keep, t)), t)
+
+What remains is add, mul, dot, sum, rename, take, softmax, power and the functions of one operand.
 """
+
+from collections.abc import Collection
+from functools import partial
 
 import numpy as np
 
 from kestrelc.errors import CompileError
 from kestrelc.ir.tensor import LOGICAL
 from kestrelc.ir.tensor_graph import SINKS, TensorGraph, Value, Visibility, scalar
-from kestrelc.passes.masks import Splitter
+from kestrelc.passes.masks import Masks
 
 
-def simplify(graph: TensorGraph) -> TensorGraph:
-    simple = graph.rewrite(_encrypt_beside_weights).rewrite(_rule)
+def simplify(graph: TensorGraph, literal: Collection[bytes] = ()) -> TensorGraph:
+    """The constants in `literal` are not taken for masks."""
+    simple = graph.rewrite(_encrypt_beside_weights).rewrite(partial(_rule, literal))
     for node in simple:
         constants = [x["value"].array for x in node.args if x.op == "const"]
         if node.info.secret and not all(np.isfinite(values).all() for values in constants):
@@ -35,7 +41,7 @@ def _encrypt_beside_weights(graph: TensorGraph, node: Value, args: list[Value]) 
         return None
     if not weights and not any(x.info.secret for x in args):
         return None
-    if node.op in LOGICAL or node.op in ("max", "abs", "log", "sin", "cos", "mod", "floordiv"):
+    if node.op in LOGICAL or node.op in ("max", "mod", "floordiv"):
         if weights and node.op in ("and", "or"):
             masks = [graph.apply("ne", x, 0) if x.op == "const" else x for x in args]
             return graph.copy_node(node, masks)
@@ -56,7 +62,9 @@ def _encrypt_beside_weights(graph: TensorGraph, node: Value, args: list[Value]) 
     return graph.copy_node(node, hidden)
 
 
-def _rule(graph: TensorGraph, node: Value, args: list[Value]) -> Value | None:
+def _rule(
+    literal: Collection[bytes], graph: TensorGraph, node: Value, args: list[Value]
+) -> Value | None:
     if not node.info.secret or not args:
         return None
     x, op = args[0], node.op
@@ -78,8 +86,9 @@ def _rule(graph: TensorGraph, node: Value, args: list[Value]) -> Value | None:
         shared = all(set(node["over"]) <= set(factor.info.axes) for factor in x.args)
         return graph.apply("dot", *x.args, **node.attrs) if shared else None
     if op == "exp":
-        score, live = Splitter(graph).split(x)
-        return score and live and graph.apply("mul", graph.apply("exp", score), live)
+        score, live, _ = Masks(graph, literal).separate([x])
+        if score and live:
+            return graph.apply("mul", graph.apply("exp", score), live)
     return None
 
 
@@ -88,9 +97,23 @@ def _binary(graph: TensorGraph, op: str, a: Value, b: Value, **attrs: object) ->
         a, b = b, a
     if (op, scalar(b)) in (("add", 0), ("mul", 1)):
         return a
+    if op == "mul" and a.info.secret and (mean := _weighted_mean(graph, a, b)):
+        return mean
     if op == "dot" and b.info.visibility is Visibility.PUBLIC:
         return graph.apply("sum", graph.apply("mul", a, b), **attrs)
     return graph.apply(op, a, b, **attrs)
+
+
+def _weighted_mean(graph: TensorGraph, total: Value, factor: Value) -> Value | None:
+    if total.op != "sum" or total.args[0].op != "mul":
+        return None
+    x, weights = total.args[0].args
+    public = factor.info.visibility is weights.info.visibility is Visibility.PUBLIC
+    if not public or set(total["over"]) & set(factor.info.axes):
+        return None
+    return graph.apply(
+        "sum", graph.apply("mul", x, graph.apply("mul", weights, factor)), **total.attrs
+    )
 
 
 def _where(graph: TensorGraph, args: list[Value], encrypt: bool) -> Value:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.special import betaincinv
 
 from kestrelc.approx.fit import Fit
 from kestrelc.approx.inverse import Inverse
@@ -19,7 +20,7 @@ from kestrelc.passes.budget.softmax import SoftmaxPlan
 from kestrelc.passes.calibrate.intervals import FOLDS, Range
 from kestrelc.passes.noise_budget import noise_error, noise_gains
 from kestrelc.passes.options import Options
-from kestrelc.passes.schedule import Schedule
+from kestrelc.passes.planning import Plan
 from kestrelc.targets import TARGETS, target_of
 from kestrelc.targets.usage import Usage, overhead
 
@@ -29,9 +30,8 @@ HIGH_REFUSAL_RATE = 0.05
 LEAVING = ("drop", "rescale", "reply", "upload")
 
 
-def summary(
-    budgeted: TensorGraph, schedule: Schedule, graph: SlotGraph, samples: int, options: Options
-) -> dict[str, Any]:
+def summary(plan: Plan, graph: SlotGraph, samples: int, options: Options) -> dict[str, Any]:
+    budgeted, schedule = plan.graphs[0], plan.schedule
     p, usage = schedule.parameters, Usage.of(graph, schedule.parameters.ring_dim)
     errors = error_by_source(budgeted, options.tolerance) | {
         "noise": noise_error(noise_gains(graph), p)
@@ -66,9 +66,15 @@ def summary(
         "memory_bytes": usage.working_bytes(p) + cache_bytes,
         "predicted_seconds": slower * sum(seconds.values()),
         "tolerance": options.tolerance,
+        "tolerances": {
+            x["name"]: options.tolerance * x.attrs.get("looseness", 1)
+            for x in budgeted.find("output")
+        },
+        "error_bound": plan.error_bound,
         "predicted_error": sum(errors.values()),
         "error_by_source": errors,
         "guard": options.guard,
+        "verdict": any(x["sink"].op == "verdict" for x in graph.find("reply")),
         "engines": [p.target, *["seal"] * _also_on_seal(p, usage, options), "sim"],
         "layouts": graph.layouts,
         "warnings": _warnings(calibration, options),
@@ -186,7 +192,13 @@ def _calibration(graph: TensorGraph, samples: int) -> dict[str, Any]:
         "samples": samples,
         "held_out": samples * tested,
         "estimated_refusal_rate": float(refused.mean()) if tested else None,
+        "refusal_bound": _upper_bound(int(refused.sum()), samples) if tested else 1.0,
     }
+
+
+def _upper_bound(refused: int, samples: int) -> float:
+    """Clopper and Pearson's, at 95% confidence. It is never zero."""
+    return float(betaincinv(refused + 1, samples - refused, 0.95)) if refused < samples else 1.0
 
 
 def _warnings(calibration: dict[str, Any] | None, options: Options) -> list[str]:

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kestrelc.errors import OutOfRangeError
-from kestrelc.ir.evaluate import error_by_source, evaluate, largest_difference
+from kestrelc.ir.evaluate import error_by_source, evaluate
 from kestrelc.ir.executable import Executable
 from kestrelc.ir.tensor import Array
+from kestrelc.program.refusals import explaining
 from kestrelc.runtime.session import Progress, Session
 
 # Attributing one sample's error takes several float64 evaluations of the whole program.
@@ -21,6 +22,8 @@ class Measurement:
     engine: str
     eval_seconds: float
     max_abs_error: float
+    # The largest share of its own tolerance that any output's error takes.
+    tolerance_used: float
 
 
 @dataclass(frozen=True)
@@ -34,13 +37,20 @@ class CheckResult:
     error_by_source: dict[str, float]
     # Why each refused sample was refused, by its index.
     refusals: dict[int, str]
+    tolerance_used: float
 
 
 def measure(executable: Executable, session: Session, sample: Mapping[str, Array]) -> Measurement:
-    outputs, seconds = session.run(sample)
-    error = largest_difference(outputs, evaluate(executable.reference, sample))
+    with explaining(executable, sample):
+        outputs, seconds = session.run(sample)
+    exact, plan = evaluate(executable.reference, sample), executable.plan
     # NaN would pass for small in any comparison with the tolerance.
-    return Measurement(outputs, session.engine.name, seconds, np.inf if np.isnan(error) else error)
+    errors = {x: np.nan_to_num(np.abs(y - exact[x]).max(), nan=np.inf) for x, y in outputs.items()}
+    tolerances = plan.get("tolerances") or dict.fromkeys(errors, plan["tolerance"])
+    used = max(error / tolerances[name] for name, error in errors.items())
+    return Measurement(
+        outputs, session.engine.name, seconds, float(max(errors.values())), float(used)
+    )
 
 
 def check(
@@ -51,10 +61,12 @@ def check(
 ) -> CheckResult:
     refusals: dict[int, str] = {}
     worst: list[tuple[int, Measurement]] = []
+    used = 0.0
     for index, sample in enumerate(samples):
         progress(f"checking sample {index + 1} of {len(samples)}")
         try:
             worst.append((index, measure(executable, session, sample)))
+            used = max(used, worst[-1][1].tolerance_used)
         except OutOfRangeError as refusal:
             refusals[index] = refusal.message
         worst = sorted(worst, key=lambda entry: -entry[1].max_abs_error)[:ATTRIBUTED_SAMPLES]
@@ -69,4 +81,5 @@ def check(
         worst_sample=worst[0][0] if worst else None,
         error_by_source=by_source,
         refusals=refusals,
+        tolerance_used=used,
     )

@@ -3,7 +3,8 @@
 import copy
 import json
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from dataclasses import replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -17,6 +18,7 @@ from kestrelc.program.destinations import Destination
 from kestrelc.program.inputs import Arrays, Samples, named_arrays, stacked_samples
 from kestrelc.program.machine import machine_factor
 from kestrelc.program.outputs import check_files
+from kestrelc.program.refusals import explaining
 from kestrelc.runtime import arrays
 from kestrelc.runtime.atomic import write_files
 from kestrelc.runtime.calls import Service
@@ -51,7 +53,10 @@ class Program:
         made_from: Sequence[Path] = (),
         progress: Progress | None = None,
         replan: "Callable[[str], Program] | None" = None,
+        sample: Mapping[str, Array] | None = None,
     ) -> None:
+        # One of the calibration samples. It must reach no file for the server or the client.
+        self._calibration_sample = sample
         self._replan = replan and cache(replan)
         self.executable, self.name = executable, name
         self._graphs, self._made_from, self._progress = graphs, made_from, progress or silent
@@ -76,6 +81,18 @@ class Program:
     def input_shapes(self) -> dict[str, tuple[int, ...]]:
         return input_shapes(self.executable.client)
 
+    @property
+    def example(self) -> Mapping[str, Array]:
+        """The input of a run that is given none."""
+        if known := self._calibration_sample or self.executable.example:
+            return known
+        made_up, accepted = self._made_up
+        if not accepted:
+            raise KestrelError(
+                "no input could be made up that this program accepts", hint="give one, with --input"
+            )
+        return made_up
+
     def planned_for(self, engine: str | None) -> "Program":
         """This program, or its source compiled again if `engine` needs a plan of its own."""
         if self._replan and engine in TARGETS and engine not in self.executable.client.engines:
@@ -85,7 +102,8 @@ class Program:
     def run(self, inputs: Arrays | None = None, engine: str | None = None) -> dict[str, Array]:
         """Encrypts, evaluates and decrypts. Keys are made once for each engine, and reused."""
         sample = self._sample(inputs)
-        return self._session(engine).run(sample)[0]
+        with explaining(self.executable, sample):
+            return self._session(engine).run(sample)[0]
 
     def reference(self, inputs: Arrays | None = None) -> dict[str, Array]:
         """What the source means, in float64."""
@@ -128,13 +146,17 @@ class Program:
             destination.check(self._made_from)
             program = self.planned_for(destination.engine)
             self._progress(f"writing {path}")
-            files += destination.files(program.executable, self.name).items()
+            # Emitted Python cannot make up an input for itself.
+            example = program._made_up[0] if destination.kind == ".py" else {}
+            stored = replace(program.executable, example=example)
+            files += destination.files(stored, self.name).items()
         if report is not None:
             from kestrelc.backend.report import render_report
 
             check_files([Path(report)], self._made_from)
             self._progress(f"writing {report}")
-            page = render_report(program._all_graphs(), program.executable)
+            shown = replace(program.executable, example=program._made_up[0])
+            page = render_report(program._all_graphs(), shown)
             files.append((Path(report), page.encode()))
         written = [name for name, _ in files]
         check_files(written, self._made_from, new_folder=True)
@@ -142,8 +164,15 @@ class Program:
         return written
 
     def _sample(self, inputs: Arrays | None) -> dict[str, Array]:
-        given = self.executable.example if inputs is None else named_arrays(inputs)
+        given = self.example if inputs is None else named_arrays(inputs)
         return arrays.conform(given, self.input_shapes)
+
+    @cached_property
+    def _made_up(self) -> tuple[dict[str, Array], bool]:
+        from kestrelc.passes.example import example_input
+
+        self._progress("making up an input")
+        return example_input(self.executable.fitted)
 
     def _runnable(self, engine: str | None) -> "Program":
         if engine is not None and self._replan:

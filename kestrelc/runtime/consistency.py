@@ -91,7 +91,8 @@ def check_graphs(executable: Executable, origin: str) -> None:
     """These serve only to measure errors, so a server need not try them."""
     spec = executable.client
     with rehearsing(origin):
-        example = conform(executable.example, input_shapes(spec))
+        zeros = {name: np.zeros(shape) for name, shape in input_shapes(spec).items()}
+        example = conform(executable.example or zeros, input_shapes(spec))
         shapes = {name: outside_shape(y.dims, spec.sizes) for name, y in spec.outputs.items()}
         for graph in (executable.reference, executable.fitted):
             _require(graph.sizes.items() <= spec.sizes.items(), "axis sizes")

@@ -26,6 +26,9 @@ class Noise:
     key_switch: float
     # A key switch that rounds with a bias puts most of that in slot 0.
     spike: float
+    # Whether constants are rounded to the nearest. The coefficients of a faint vector then all err
+    # the same way, and a sparse one can vanish whole.
+    biased: bool = True
 
 
 def noise_unit(p: Parameters) -> float:

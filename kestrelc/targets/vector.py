@@ -97,6 +97,7 @@ class VectorTarget(Target):
             rescale=n / 6 * unit,
             key_switch=math.hypot(n / 6, from_key) * unit,
             spike=0.0,
+            biased=False,
         )
 
     def keys(self, p: Parameters, demand: KeyDemand) -> tuple[SwitchingKey, ...]:

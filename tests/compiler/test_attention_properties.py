@@ -8,13 +8,14 @@ from attention_cases import SPELLINGS, Case, runner
 from kestrelc.ir.evaluate import evaluate
 from kestrelc.ir.evaluate_slots import evaluate_slots
 from kestrelc.ir.tensor_graph import TensorGraph
+from kestrelc.passes.options import Options
 from kestrelc.passes.pack import pack
 from kestrelc.passes.pack.blocks import find_blocks
 from kestrelc.passes.pack.layout import width
 from kestrelc.passes.pack.shapes import Shape
 from kestrelc.passes.pack.structure import Structure
 
-EXACT_PASSES = ("recognize_softmax", "simplify", "calibrate", "replace_max", "mask_after_exp")
+EXACT_PASSES = ("recognize_softmax", "simplify", "fuse_chains", "calibrate", "replace_max", "mask_after_exp")
 
 
 @cache
@@ -29,7 +30,7 @@ def error_in_shape(case, shape, rng):
     spare, thrifty, copies = rng.integers([2, 2, 3]).tolist()
     shape = replace(shape, score_copies=copies, value_copies=2 - copies)
     bits = shape.row_bits + shape.block_bits + shape.head_bits + shape.lane_bits + spare
-    packed = pack(fitted, structure, [(block, shape)], 1 << bits, bool(thrifty), guard=True)
+    packed = pack(fitted, structure, [(block, shape)], 1 << bits, bool(thrifty), Options())
     return np.abs(evaluate_slots(packed, arrays)["out"] - case.exact(arrays)).max()
 
 
@@ -41,9 +42,6 @@ def test_every_pass_computes_attention(seed):
     exact, predicted = case.exact(arrays), compiled.executable.plan["predicted_error"]
     assert predicted <= 1e-3
     for name, graph in compiled.graphs.items():
-        # That a wholly masked row gives zeros is a rule of softmax, and not of its arithmetic.
-        if name == "parse" and not exact.all():
-            continue
         found = (evaluate if isinstance(graph, TensorGraph) else evaluate_slots)(graph, arrays)
         allowed = 1e-9 if name in ("parse", *EXACT_PASSES) else predicted
         assert np.abs(found["out"] - exact).max() <= allowed, name

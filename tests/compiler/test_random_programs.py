@@ -5,10 +5,13 @@ import pytest
 
 from kestrelc.frontend import parse_source
 from kestrelc.ir.evaluate import evaluate, largest_difference
-from kestrelc.ir.evaluate_slots import evaluate_slots
+from kestrelc.ir.evaluate_slots import evaluate_slots, replies
+from kestrelc.ir.placement import locate, read
 from kestrelc.passes.budget import budget_error
+from kestrelc.passes.budget.gains import gains_of
 from kestrelc.passes.calibrate import calibrate
 from kestrelc.passes.fit_polynomials import fit_polynomials
+from kestrelc.passes.fuse_chains import fuse_chains
 from kestrelc.passes.mask_after_exp import mask_after_exp
 from kestrelc.passes.options import Options
 from kestrelc.passes.recognize_softmax import recognize_softmax
@@ -84,12 +87,13 @@ class Writer:
 
 @pytest.mark.parametrize("seed", range(60))
 def test_packing_and_scheduling_keep_the_meaning(seed):
-    rng, options = np.random.default_rng(seed), Options(insecure=True, tolerance=1e-2)
+    rng = np.random.default_rng(seed)
+    options = Options(insecure=True, tolerance=1e-2, hides_weights=seed % 3 > 0)
     writer = Writer(rng)
     text = writer.program()
     source, samples = parse_source(text), [writer.sample() for _ in range(16)]
-    graph = calibrate(simplify(recognize_softmax(source)), samples, options, lambda _: None)
-    graph = budget_error(graph, samples, options)[0]
+    graph = calibrate(fuse_chains(simplify(recognize_softmax(source))), samples, options, lambda _: None)
+    graph = budget_error(graph, gains_of(graph, options), options)[0]
     fitted = fit_polynomials(mask_after_exp(replace_max(graph)))
     expected = evaluate(fitted, samples[0])
     assert largest_difference(expected, evaluate(source, samples[0])) <= 1e-2, text
@@ -99,5 +103,14 @@ def test_packing_and_scheduling_keep_the_meaning(seed):
     assert packings, text
     for packed in packings:
         assert largest_difference(evaluate_slots(packed, samples[0]), expected) < 1e-7, text
+        for reply, found in replies(packed, samples[0]).items() if options.hides_weights else ():
+            vector = found.astype(complex)
+            for part in reply["placement"]:
+                used, _ = locate(part, packed.sizes, packed.slots)
+                vector[used] -= read(vector, part, packed.sizes)[0] * 1j**part.phase
+            if reply["sink"].op == "verdict":
+                assert 0 <= vector[0].real <= 1, text
+                vector[0] = vector[0].imag
+            assert np.abs(vector).max() < 1e-9, text
     scheduled = verify(finish(without_bootstraps(packings[0], 2048, seed % 2, 1e-2, options)))
     assert largest_difference(evaluate_slots(scheduled, samples[0]), expected) < 1e-7, text

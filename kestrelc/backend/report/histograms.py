@@ -41,7 +41,6 @@ def _drawn(executable: Executable, covered: set[tuple[float, ...]]) -> Iterator[
         if (node["fit"].lo, node["fit"].hi) not in covered
     }
     subjects = {tuple(entry["fitted"]): entry["of"] for entry in executable.plan["approximations"]}
-    origin = "the calibration samples" if executable.plan["calibration"] else "the promised ranges"
     steps = (step for step in trace(executable.fitted, executable.example) if step[0] in wanted)
     for node, operands, _ in islice(steps, len(wanted)):
         fit = node["fit"]
@@ -50,7 +49,7 @@ def _drawn(executable: Executable, covered: set[tuple[float, ...]]) -> Iterator[
         reach = values.min(initial=fit.lo), values.max(initial=fit.hi)
         counts, edges = np.histogram(values, BINS, reach)
         masked = ", masked positions included" * bool(node.attrs.get("key"))
-        caption = f"One drawn input, from {origin}: {values.size:,} values{masked}."
+        caption = f"One made-up input that the program accepts: {values.size:,} values{masked}."
         title = f"{fit.source} of {subjects[ends]}" if ends in subjects else fit.source
         label = "argument of the polynomial"
         yield _chart(title, caption, label, edges.tolist(), counts.tolist(), ends)

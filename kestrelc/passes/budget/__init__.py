@@ -8,12 +8,12 @@ The result is a short list of alternatives. The search packs each, and keeps the
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 
 from kestrelc.ir.tensor_graph import TensorGraph, Value
 from kestrelc.passes.budget.functions import FunctionPlan, plan_function
-from kestrelc.passes.budget.sensitivity import approximated, sensitivities
+from kestrelc.passes.budget.gains import Gain, approximated
 from kestrelc.passes.budget.softmax import SoftmaxPlan, plan_softmax
-from kestrelc.passes.calibrate.observe import Samples
 from kestrelc.passes.options import Options
 
 # The rest, and whatever the approximations leave of this, is for noise and rounding.
@@ -24,8 +24,9 @@ def rounding_step(tolerance: float) -> float:
     return 2.0 ** math.floor(math.log2(tolerance / 16))
 
 
-def budget_error(graph: TensorGraph, samples: Samples, options: Options) -> list[TensorGraph]:
-    gains = sensitivities(graph, samples)
+def budget_error(
+    graph: TensorGraph, gains: Mapping[Value, Gain], options: Options
+) -> list[TensorGraph]:
     sites = [node for node in graph if approximated(node)]
     share = APPROXIMATION_SHARE * options.tolerance / max(len(sites), 1)
     choices: dict[Value, list[SoftmaxPlan] | list[FunctionPlan]] = {

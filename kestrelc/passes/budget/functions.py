@@ -2,17 +2,20 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
-from kestrelc.approx.fit import MAX_DEGREE, Fit, fit_exp, fit_function, within
+from kestrelc.approx.fit import MAX_DEGREE, Fit, checked_densely, fit_exp, fit_function, within
 from kestrelc.approx.inverse import Inverse
 from kestrelc.ir.tensor_graph import Value
-from kestrelc.passes.calibrate import Argument
+from kestrelc.passes.calibrate.arguments import (
+    Argument,
+    UnfittableChainError,
+    is_relative,
+    widened,
+)
 from kestrelc.passes.calibrate.intervals import Range
 from kestrelc.passes.options import Options
 
-# A fit reaches this much past what its guard accepts, so that noise cannot carry a value out.
-OVERREACH = 1e-3
 MAX_SQUARINGS = 12
 # Looser fits would break the first-order reasoning about their errors.
 LOOSEST, FINEST = 0.03, 1e-14
@@ -33,19 +36,11 @@ class FunctionPlan:
     errors: dict[str, float]
 
 
-def goal_of(share: float, gain: float) -> float:
+def goal_of(share: float, gain: float, size: float = 1.0) -> float:
     """The error that an approximation may have, if the outputs move by `gain` times as much."""
-    if not share > gain * FINEST:
+    if not share > gain * FINEST * size:
         raise UnreachableError("float64 itself is not precise enough over these ranges")
-    return min(share / max(gain, 1e-300), LOOSEST)
-
-
-def widened(interval: Range, relative: bool = False) -> Range:
-    lo, hi = interval
-    pad = OVERREACH * max(hi - lo, 1e-3)
-    return (
-        (lo - OVERREACH * abs(lo), hi + OVERREACH * abs(hi)) if relative else (lo - pad, hi + pad)
-    )
+    return min(share / max(gain, 1e-300), LOOSEST * max(size, 1))
 
 
 def relinearisations(fit: Fit) -> int:
@@ -78,13 +73,30 @@ def inverse_fit(interval: Range, goal: float, degree: int | None) -> Fit | Inver
     return Inverse.reaching(ends[1] / ends[0], goal)
 
 
+@lru_cache(maxsize=256)
+def _lowest(blank: Fit, goal: float) -> Fit | None:
+    def make(degree: int) -> Fit:
+        return fit_function(blank, degree)
+
+    def make_surely(degree: int) -> Fit:
+        return checked_densely(make(degree))
+
+    for levels in range(1, MAX_DEGREE.bit_length() + 1):
+        if fit := within(goal, levels, make):
+            fit = checked_densely(fit)
+            if fit := fit if fit.error <= goal else within(goal, levels, make_surely):
+                return fit
+    return None
+
+
 def plan_function(node: Value, share: float, gain: float, options: Options) -> FunctionPlan:
     argument: Argument = node.info.note
-    exponent = node.attrs.get("exponent", 1.0)
-    interval = widened(argument.range, relative=exponent < 0)
+    exponent, formula = node.attrs.get("exponent", 1.0), node.attrs.get("formula")
+    interval = widened(argument.range, is_relative(node))
     if node.op == "exp" or exponent < 0:
         gain *= node.info.bound
-    goal = goal_of(share, gain)
+    absolute = node.op != "exp" and exponent > 0
+    goal = goal_of(share, gain, max(node.info.bound, 1e-30) if absolute else 1.0)
     fit: Fit | Inverse | None
     if node.op == "exp":
         fits = exp_fits(interval, max(math.exp(interval[1]), 1e-300), goal, options.exp_degree)
@@ -92,12 +104,13 @@ def plan_function(node: Value, share: float, gain: float, options: Options) -> F
     elif exponent == -1:
         fit = inverse_fit(interval, goal, options.recip_degree)
     else:
-        make = partial(fit_function, Fit(node.op, *interval, exponent=exponent))
-        depths = range(1, MAX_DEGREE.bit_length() + 1)
-        fit = next(filter(None, (within(goal, levels, make) for levels in depths)), None)
+        name = formula.name if formula else node.op
+        fit = _lowest(Fit(name, *interval, exponent=exponent, formula=formula), goal)
+    if fit is None and formula and formula.name == "chain":
+        raise UnfittableChainError(formula)
     if fit is None:
         raise UnreachableError(
-            f"no polynomial is accurate enough for the {node.op} at {node.info.span},"
-            f" on [{interval[0]:.4g}, {interval[1]:.4g}]"
+            f"no polynomial is accurate enough for the {formula.name if formula else node.op}"
+            f" at {node.info.span}, on [{interval[0]:.4g}, {interval[1]:.4g}]"
         )
     return FunctionPlan(fit, argument, interval, {fit.source: gain * fit.error})

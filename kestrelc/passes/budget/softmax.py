@@ -16,10 +16,10 @@ from kestrelc.passes.budget.functions import (
     goal_of,
     inverse_fit,
     relinearisations,
-    widened,
 )
-from kestrelc.passes.budget.sensitivity import Gain
+from kestrelc.passes.budget.gains import Gain
 from kestrelc.passes.calibrate import Scores
+from kestrelc.passes.calibrate.arguments import widened
 from kestrelc.passes.calibrate.intervals import Range
 from kestrelc.passes.calibrate.shift import CALIBRATED_ROUNDS, Shift
 from kestrelc.passes.options import Options

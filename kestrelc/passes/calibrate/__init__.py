@@ -8,7 +8,6 @@ Ranges come from promises, from samples, and from interval arithmetic on the oth
 arguments of fitted functions are guarded later, in the form that the polynomial sees.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -16,33 +15,39 @@ import numpy as np
 
 from kestrelc.errors import CompileError
 from kestrelc.ir.tensor import Array, Tensor
-from kestrelc.ir.tensor_graph import TensorGraph, Value, Visibility
-from kestrelc.passes.calibrate.intervals import Range, Widening, folds
+from kestrelc.ir.tensor_graph import TensorGraph, Value, Visibility, scalar
+from kestrelc.passes.calibrate.arguments import FITTED, Argument, is_relative, surveyed
+from kestrelc.passes.calibrate.intervals import (
+    SCORE_ROOM,
+    VERDICT_ROOM,
+    WITNESS_ROOM,
+    Fence,
+    Range,
+    Widening,
+    coarsened,
+    folds,
+    overlap,
+)
 from kestrelc.passes.calibrate.observe import Observations, Samples, observe
 from kestrelc.passes.calibrate.ranges import averaged, proved_range
 from kestrelc.passes.calibrate.shift import SAMPLES_FOR_ROW_CONSTANTS, ScoreRecord
 from kestrelc.passes.options import Options
 
-FITTED = ("exp", "tanh", "power")
-RECALIBRATE = (
-    "add inputs like this one to the --calibrate samples, or raise --margin, and recompile"
-)
 # A bound on a magnitude costs only a little precision, so it can be generous.
 MAGNITUDE_MARGIN = 0.2
-# Noise must not make the client refuse a value that is exactly at the end of its promise.
-NOISE_ALLOWANCE = 1e-3
+# A key this far below another has no weight, whatever multiplies it afterwards.
+VANISHING = 200.0
+# A public divisor that may be zero must be at least this share of its largest value.
+LEAST_DIVISOR = 2.0**-10
+LARGEST = 1e40
 
 
-@dataclass(frozen=True)
-class Argument:
-    """The interval that a function must be fitted on."""
+class NotMasksError(Exception):
+    """The scores may be large enough to outweigh these constants."""
 
-    range: Range
-    observed: Range
-    # Whether a guard is needed, or other guards already prove it.
-    assumed: bool
-    # Which samples an interval that was chosen without them refuses.
-    refused: Array | None = None
+    def __init__(self, constants: frozenset[bytes]) -> None:
+        super().__init__()
+        self.constants = constants
 
 
 @dataclass(frozen=True)
@@ -50,8 +55,8 @@ class Scores:
     """What is known of a softmax's scores: a proved range, samples, or both."""
 
     range: Range | None
-    # Whether masked scores lie in that range too.
-    covers_masked: bool
+    # Set if the range is a promise about the live scores alone, which nothing has guarded yet.
+    fence: Fence | None
     record: ScoreRecord | None
     # The range leaves out an added constant, whose exponential joins the mask instead.
     bias_apart: bool = False
@@ -60,7 +65,7 @@ class Scores:
 def calibrate(
     graph: TensorGraph, samples: Samples, options: Options, progress: Callable[[str], None]
 ) -> TensorGraph:
-    widening = Widening(options.margin, min(options.tolerance, 0.01))
+    widening = Widening(options.margin, VERDICT_ROOM if options.hides_weights else WITNESS_ROOM)
     return graph.rewrite(
         _Calibrator(graph, observe(graph, samples, widening, progress), widening).rule
     )
@@ -69,17 +74,20 @@ def calibrate(
 class _Calibrator:
     def __init__(self, graph: TensorGraph, seen: Observations, widening: Widening) -> None:
         self.graph, self.seen, self.widening = graph, seen, widening
+        # What a value's bound would be without its promise, which masked scores need not keep.
+        self.unpromised: dict[Value, float] = {}
 
     def rule(self, graph: TensorGraph, node: Value, args: list[Value]) -> Value | None:
         if node.op == "promise":
             return args[0]
+        if node.op == "outweighed":
+            return self.outweighed(graph, node, args[0])
         if node.op == "power" and node in self.seen.bases:
             new = self.power(graph, node, args[0])
         else:
             new = graph.copy_node(node, args)
             if node.op in FITTED and node.info.secret:
-                new.info.note = self.argument(node, args[0])
-                new.info.range = _image(new)
+                _fit_on(new, self.argument(node, args[0]))
         if node.op == "softmax":
             new.info.note = self.scores(node, args)
         new.info.range = new.info.range or proved_range(graph, new)
@@ -87,11 +95,28 @@ class _Calibrator:
             self.promise(graph, new, promise)
         if self.matters(node) and node in self.seen.extremes and not self.promises(node):
             self.magnitude(graph, node, new)
+        if not new.info.range and any(user.info.secret for user in self.graph.users(node)):
+            _bound_divisors(graph, new)
+        if node.info.secret and new.info.range and new.info.bound > LARGEST:
+            raise CompileError(
+                f"this value can reach {new.info.bound:.3g}, which is too large to encrypt",
+                node.info.span,
+                "scale it down, or narrow its range with a promise or --calibrate",
+            )
         if not new.info.range and node.op == "input" and self.graph.users(node):
             raise _unknown(node, f"input {node.info.name}")
         if not new.info.range and any(user.info.secret for user in self.graph.users(node)):
             raise _unknown(node, node.info.name or "this value")
         return new
+
+    def outweighed(self, graph: TensorGraph, node: Value, score: Value) -> Value:
+        lo, hi = score.info.range or (-np.inf, np.inf)
+        axes = set(score.info.axes)
+        terms = (x for x in graph.needed_by([score]) if x.args and axes <= set(x.info.axes))
+        reach = max(hi, 0) - min(lo, 0) + 2 * sum(self.unpromised.get(x, 0) for x in terms)
+        if reach + VANISHING > node["gap"]:
+            raise NotMasksError(node["constants"])
+        return score
 
     def promises(self, node: Value, live: Value | None = None) -> list[Value]:
         operands = (node, live) if live else (node,)
@@ -116,59 +141,64 @@ class _Calibrator:
             )
         if new.info.visibility is Visibility.CONST or (lo <= proved[0] and proved[1] <= hi):
             return
-        if new.info.secret and new.op != "input":
-            lo -= NOISE_ALLOWANCE * min(hi - lo, abs(lo) or np.inf)
-            hi += NOISE_ALLOWANCE * min(hi - lo, abs(hi) or np.inf)
-        new.info.range = max(lo, proved[0]), min(hi, proved[1])
+        computed = new.info.secret and new.op != "input"
+        fence = self.widening.promised(lo, hi) if computed else Fence((lo, hi), (lo, hi))
+        self.unpromised.setdefault(new, new.info.bound)
+        new.info.range = overlap(fence.limits, proved)
         advice = f"widen the range promised at {promise.info.place}, or recalibrate without it"
-        graph.apply("guard", new, lo=lo, hi=hi, what=name, advice=advice)
+        fence = (fence.beside(proved) or fence) if computed else fence
+        fence.guard(graph, new, name, advice=advice)
 
     def magnitude(self, graph: TensorGraph, node: Value, new: Value) -> None:
         extremes = np.array(self.seen.extremes[node])
         # Allowing for zero keeps a value that never varied from having a range of no width.
         extremes = np.column_stack([extremes[:, 0].clip(None, 0), extremes[:, 1].clip(0)])
-        (lo, hi), refused = self.interval(extremes, MAGNITUDE_MARGIN)
+        fence, refused = self.interval(extremes, MAGNITUDE_MARGIN)
         is_values = any(averaged(user) is node for user in self.graph.users(node))
-        if node.op == "softmax" or new.info.bound <= max(-lo, hi) * (1 if is_values else 2):
+        bound = max(map(abs, fence.limits))
+        if node.op == "softmax" or new.info.bound <= bound * (1 if is_values else 2):
             return
-        new.info.range = lo, hi
+        new.info.range = overlap(fence.limits, new.info.range)
         what = node.info.name or f"the value at {node.info.place}"
-        guard = graph.apply("guard", new, lo=lo, hi=hi, what=what, advice=RECALIBRATE)
-        guard.info.note = refused
+        fence.guard(graph, new, what).info.note = refused
 
-    def interval(self, extremes: Array, extra: float = 0.0) -> tuple[Range, Array]:
-        """An interval, and which samples fall outside one that was chosen without them."""
+    def interval(
+        self, extremes: Array, extra: float = 0.0, logs: bool = False
+    ) -> tuple[Fence, Array]:
+        """Also which samples fall outside an interval that was chosen without them."""
+        extremes = coarsened(np.log(extremes) if logs else extremes)
+        # A value that never varied still needs some room.
+        least = SCORE_ROOM if logs else 1e-3 * (np.abs(extremes).max() or 1)
         refused = np.zeros(len(extremes), bool)
         for held in folds(len(extremes)):
-            lo, hi = self.widening(extremes[~held, 0], extremes[~held, 1], extra)
+            lo, hi = self.widening(extremes[~held, 0], extremes[~held, 1], extra, least)
             refused[held] = (extremes[held, 0] < lo) | (extremes[held, 1] > hi)
-        lo, hi = self.widening(extremes[:, 0], extremes[:, 1], extra)
-        return (float(lo), float(hi)), refused
+        limits = self.widening(extremes[:, 0], extremes[:, 1], extra, least)
+        ends = np.array([limits, (extremes.min(), extremes.max())])
+        return Fence(*map(tuple, (np.exp(ends) if logs else ends).tolist())), refused
 
     def argument(self, node: Value, x: Value) -> Argument:
         proved = x.info.range
         if node.args[0] not in self.seen.extremes:
             assert proved is not None
-            return Argument(proved, proved, assumed=False)
+            return Argument(proved, proved)
         extremes = np.array(self.seen.extremes[node.args[0]])
-        return _narrowed(*self.interval(extremes), extremes, proved)
+        fence, refused = self.interval(extremes, logs=is_relative(node) and extremes.min() > 0)
+        return Argument.calibrated(fence, proved, refused)
 
     def power(self, graph: TensorGraph, node: Value, x: Value) -> Value:
         """x^p is (x / c)^p * c^p, so each element can be centred on its own typical size c."""
         bases, exponent = np.array(self.seen.bases[node]), node["exponent"]
         sign = -1.0 if exponent == -1 and bases.max() < 0 else 1.0
         if (bases * sign).min() <= 0:
-            new = graph.copy_node(node, [x])
-            new.info.note = self.argument(node, x)
-            new.info.range = _image(new)
-            return new
+            return _fit_on(graph.copy_node(node, [x]), self.argument(node, x))
         logs = np.log(bases * sign)
         centre = logs.mean(0)
         if len(logs) < SAMPLES_FOR_ROW_CONSTANTS or np.ptp(logs - centre) > np.ptp(logs) - 0.5:
             centre = np.zeros(())
         centred = (logs - centre).reshape(len(logs), -1)
-        extremes = np.column_stack([centred.min(1), centred.max(1)])
-        (lo, hi), refused = self.interval(extremes)
+        extremes = np.exp(np.column_stack([centred.min(1), centred.max(1)]))
+        fence, refused = self.interval(extremes, logs=True)
         typical = sign * np.exp(centre)
 
         def times(value: Value, factor: Array) -> Value:
@@ -178,16 +208,15 @@ class _Calibrator:
 
         base = times(x, 1 / typical)
         base.info.range, base.info.name = proved_range(graph, base), node.args[0].info.name
-        power, interval = graph.copy_node(node, [base]), (math.exp(lo), math.exp(hi))
-        power.info.note = _narrowed(interval, refused, np.exp(extremes), base.info.range)
-        power.info.range = _image(power)
+        argument = Argument.calibrated(fence, base.info.range, refused)
+        power = _fit_on(graph.copy_node(node, [base]), argument)
         return times(power, typical**exponent)
 
     def scores(self, node: Value, args: list[Value]) -> Scores:
         record = self.seen.scores.get(node) if self.seen.extremes else None
         for promise in self.promises(*node.args):
-            slack = NOISE_ALLOWANCE * (promise["hi"] - promise["lo"])
-            return Scores((promise["lo"] - slack, promise["hi"] + slack), False, record)
+            fence = self.widening.promised(promise["lo"], promise["hi"])
+            return Scores(fence.limits, fence, record)
         score, live = args
         if score.op == "add" and score.args[1].op == "const" and score.info.range:
             unbiased, bias = score.args
@@ -199,38 +228,30 @@ class _Calibrator:
                 and narrower
                 and node["axis"] in set(bias.info.axes) & set(unbiased.info.axes)
             ):
-                return Scores(unbiased.info.range, True, record, bias_apart=True)
-        return Scores(score.info.range, True, record)
+                return Scores(unbiased.info.range, None, record, bias_apart=True)
+        return Scores(score.info.range, None, record)
 
 
-def _narrowed(calibrated: Range, refused: Array, extremes: Array, proved: Range | None) -> Argument:
-    lo, hi = proved or (-np.inf, np.inf)
-    interval = max(lo, calibrated[0]), min(hi, calibrated[1])
-    return Argument(
-        interval, (float(extremes.min()), float(extremes.max())), interval != proved, refused
-    )
+def _fit_on(function: Value, argument: Argument) -> Value:
+    function.info.note = argument
+    lo, hi, _ = surveyed(function)
+    function.info.range = float(lo), float(hi)
+    return function
 
 
-def _image(node: Value) -> Range:
-    """The range of a fitted function, whose interval must lie in its domain."""
-    lo, hi = node.info.note.range
-    exponent = node.attrs.get("exponent")
-    if exponent is not None and exponent < 0 and lo <= 0 <= hi:
-        problem = "divides by a value"
-    elif exponent not in (None, -1) and lo < -NOISE_ALLOWANCE * 2 * hi:
-        problem = "takes a root of a value"
-    else:
-        with np.errstate(over="ignore"):
-            ends = getattr(np, node.op)([lo, hi]) if exponent is None else np.array([lo, hi])
-        if exponent is not None:
-            ends = (ends if exponent == -1 else ends.clip(0)) ** exponent
-        return float(ends.min()), float(ends.max())
-    raise CompileError(
-        f"this {problem} in [{lo:.4g}, {hi:.4g}],"
-        f" which {'includes' if hi >= 0 else 'is below'} zero",
-        node.info.span,
-        "name the value and promise a range for it that leaves out zero, or add a constant to it",
-    )
+def _bound_divisors(graph: TensorGraph, value: Value) -> None:
+    """Gives a public value a range, by having the client check that no divisor is near zero."""
+    for node in graph.needed_by([value]) if value.info.visibility is Visibility.PUBLIC else ():
+        inverse = node.op == "pow" and (scalar(node.args[1]) or 0) < 0
+        if not node.info.range and (inverse or node.op in ("div", "rsqrt")):
+            divisor = node.args[node.op == "div"]
+            lo, hi = divisor.info.range or (-1, 0)
+            if lo == 0 < hi:
+                divisor.info.range = ends = LEAST_DIVISOR * hi, hi
+                advice = "promise a range for the divisor, if it can be smaller than that"
+                what = f"the divisor at {node.info.place}"
+                Fence(ends, ends).guard(graph, divisor, what, advice=advice)
+        node.info.range = node.info.range or proved_range(graph, node)
 
 
 def _unknown(node: Value, what: str) -> CompileError:

@@ -34,6 +34,8 @@ class Shift:
     per_log_count: Tensor | None = None
     weights: tuple[Tensor, ...] = ()
     centre: Tensor | None = None
+    # The largest size of (linear part - centre) in the samples.
+    observed_reach: float = 0.0
 
     @staticmethod
     def promised(scores: Range, rounds: int) -> "Shift":
@@ -203,6 +205,7 @@ class ScoreRecord:
             log_range=(-half, half),
             observed_exp=(float(low.min()), float(high.max())),
             observed_log=(float(log_sum.min()), float(log_sum.max())),
+            observed_reach=float(np.abs(moved).max()),
         )
 
     def _tensor(self, values: Array) -> Tensor:

@@ -5,9 +5,11 @@ score = dot(q, k, d)   ->   %4 = product %0 %2 %1 %3
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from kestrelc.ir.slot_graph import SlotGraph
 from kestrelc.ir.tensor_graph import TensorGraph, Value
+from kestrelc.passes.options import Options
 from kestrelc.passes.pack.blocks import Block
 from kestrelc.passes.pack.builder import Builder
 from kestrelc.passes.pack.layout import Packed, width
@@ -15,6 +17,7 @@ from kestrelc.passes.pack.lowering import Lowering
 from kestrelc.passes.pack.planner import Anchors
 from kestrelc.passes.pack.shapes import Shape
 from kestrelc.passes.pack.structure import Structure, is_upload
+from kestrelc.passes.pack.verdict import Guarded, verdict
 from kestrelc.targets import TARGETS
 
 # Twelve heads in room for sixteen need four copies.
@@ -27,12 +30,11 @@ def pack(
     plans: Sequence[tuple[Block, Shape]],
     slots: int,
     thrifty: bool,
-    guard: bool,
+    options: Options,
     copy_bits: int = MAX_COPY_BITS,
     short_diagonals: bool = False,
-    target: str = "vector",
 ) -> SlotGraph:
-    build = Builder(graph, slots, thrifty, copy_bits, TARGETS[target])
+    build = Builder(graph, slots, thrifty, copy_bits, TARGETS[options.target])
     anchors = Anchors(plans, graph.sizes, width(slots), short_diagonals)
     lowering = Lowering(build, structure, anchors)
     build.graph.layouts = list(dict.fromkeys(anchors.descriptions))
@@ -48,13 +50,24 @@ def pack(
     for sink in graph.find("output"):
         value = sink.args[0]
         layout = lowering.existing(value) or anchors.preferred(value)
-        reply(sink, lowering.get(value, layout, junk_ok=True), 1.0)
-    for sink in graph.find("guard") if guard else ():
+        packed = lowering.get(value, layout, junk_ok=True)
+        if options.hides_weights and (packed.dirty or (packed.junk and not packed.sparse)):
+            packed = lowering.cleaned(value, packed)
+        reply(sink, packed, 1.0)
+    guarded = []
+    for sink in graph.find("guard") if options.guard else ():
         value = sink.args[0]
         if is_upload(value) or not value.info.secret:
             build.graph.client_guards.append(sink)
             continue
         if value not in lowering.made:
             lowering.get(value, anchors.preferred(value), junk_ok=True)
-        reply(sink, *lowering.made[value][0])
+        guarded.append(Guarded(sink, *lowering.made[value][0]))
+    if options.hides_weights and guarded:
+        last = guarded[-1].guard
+        sink = replace(last, op="verdict", attrs={"what": "on every guard"})
+        total = verdict(build, guarded, options.tolerance * options.caution)
+        build.graph.apply("reply", total, sink=sink, placement=(), gain=1.0)
+    for each in () if options.hides_weights else guarded:
+        reply(*each)
     return build.graph.pruned()

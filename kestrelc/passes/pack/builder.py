@@ -9,7 +9,7 @@ import numpy as np
 
 from kestrelc.ir.placement import Placement, Vector, gather
 from kestrelc.ir.slot_graph import Cipher, Clear, Mark, Pending, SlotGraph, Source
-from kestrelc.ir.tensor import Array, Axes, Tensor, compute, union
+from kestrelc.ir.tensor import LOGICAL, Array, Axes, Tensor, compute, union
 from kestrelc.ir.tensor_graph import TensorGraph, Value, scalar
 from kestrelc.targets.target import Target
 
@@ -71,6 +71,23 @@ ONE = Factor()
 UNIT = Tensor.of((), 1)
 
 
+def least_nonzero(values: Array) -> float:
+    return float(np.abs(values).min(where=values != 0, initial=1e30))
+
+
+def _least(node: Value) -> float:
+    """A lower bound on the size of a cleartext value, wherever it is not zero."""
+    if node.op == "const":
+        return least_nonzero(node["value"].array)
+    if node.op == "mul":
+        return math.prod(map(_least, node.args))
+    if node.op == "div":
+        return _least(node.args[0]) / node.args[1].info.bound
+    if node.op == "pow" and (exponent := scalar(node.args[1]) or 0) > 0:
+        return float(_least(node.args[0]) ** exponent)
+    return float(node.op in LOGICAL)
+
+
 class Builder:
     """`thrifty` spends more key switches to need fewer rotation keys.
 
@@ -95,7 +112,8 @@ class Builder:
             return Clear(float(slots[0]))
         key = (hashlib.blake2b(vector.values.tobytes()).digest(), vector.mask)
         known = self._vectors.setdefault(key, Pending(lambda: vector.values, vector.mask, 0, real))
-        return Clear(vector=known, peak=float(np.abs(vector.values).max()))
+        sizes = np.abs(vector.values)
+        return Clear(vector=known, peak=float(sizes.max()), length=float(np.linalg.norm(sizes)))
 
     def clear(self, factor: Factor, placement: Placement, within: Placement = ()) -> Clear:
         """`factor` in the slots of `within`, which is by default all of `placement`, else zero."""
@@ -103,12 +121,14 @@ class Builder:
             # Two complex vectors would not multiply part by part.
             assert not factor.constant
             real = Source(factor.public, placement)
-            return Clear(factor.number, public=real, peak=factor.peak * math.sqrt(2))
+            peak, length = factor.peak * math.sqrt(2), _least(factor.public)
+            return Clear(factor.number, public=real, peak=peak, length=length)
         slots = gather(factor.constant or UNIT, within or placement, self.sizes, self.slots)
         clear = self.constant(slots).times(factor.number)
         if factor.public:
             public = Source(factor.public, placement)
-            return replace(clear, public=public, peak=clear.peak * factor.peak)
+            length = _least(factor.public) * (least_nonzero(slots) if clear.vector else 1)
+            return replace(clear, public=public, peak=clear.peak * factor.peak, length=length)
         return clear
 
     def summed(self, clears: Sequence[Clear]) -> list[Clear]:

@@ -12,7 +12,7 @@ in the last copy cannot, and that costs nothing where it is padding.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
@@ -56,11 +56,13 @@ def linear_map(build: Builder, source: Packed, target: Grid, axes: Axes, what: M
     steps = {step for route in distinct for step in route.steps}
     sums = BabyGiant(build, steps, math.gcd(*steps) or 1, len(source.tiles) / len(routes))
     peak = abs(what.number) * math.prod(float(np.abs(w.array).max()) for w in what.weights)
+    length = math.prod(map(_typical_length, what.weights), start=abs(what.number))
+    length /= math.sqrt(len(steps) * len(distinct) if what.weights else 1)
 
     @cache
     def diagonal(route: _Route, step: int, giant: int) -> Clear:
         vector = Pending(partial(route.diagonal, step), frame.mask, -giant, real=not target.imag)
-        return Clear(vector=vector, peak=peak * (1 if vector.real else math.sqrt(2)))
+        return Clear(vector=vector, peak=peak * (1 if vector.real else math.sqrt(2)), length=length)
 
     def total(found: list[tuple[Cipher, _Route]]) -> Cipher:
         terms = (
@@ -72,6 +74,17 @@ def linear_map(build: Builder, source: Packed, target: Grid, axes: Axes, what: M
 
     tiles = {tile: total(found) for tile, found in routes.items()}
     return Packed(target, axes, tiles, source.dirty & set(passive))
+
+
+@lru_cache(maxsize=64)
+def _typical_length(weights: Tensor) -> float:
+    """As if all that are not zero were as small as the smallest tenth."""
+    sizes = np.abs(weights.array[weights.array != 0])
+    return (
+        float(np.quantile(sizes[:: 1 + len(sizes) // 4099], 0.1) * math.sqrt(len(sizes)))
+        if len(sizes)
+        else 1.0
+    )
 
 
 def wrapping_bits(target: Grid, outputs: Axes, sizes: Sizes, most: int) -> range:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from kestrelc.ir.tensor import union
 from kestrelc.ir.tensor_graph import Value
 from kestrelc.passes.pack.builder import ONE, Builder, Factor, know
-from kestrelc.passes.pack.conversion import convert, multiply, pair_up, splits
+from kestrelc.passes.pack.conversion import clean, convert, multiply, pair_up, splits
 from kestrelc.passes.pack.kernels import Kernels
 from kestrelc.passes.pack.layout import Diagonals, Grid, Layout, Line, Packed
 from kestrelc.passes.pack.lines import along
@@ -48,6 +48,10 @@ class Lowering:
             if Factor(number) == factor and packed.layout == layout.on(axes) and not packed.junk:
                 return packed
         return self._record(node, self._linear(node, layout, factor, junk_ok), factor)
+
+    def cleaned(self, node: Value, packed: Packed) -> Packed:
+        """With zeros in every slot that does not hold an element of `node`."""
+        return self._record(node, clean(self.build, packed, junk_ok=True), ONE)
 
     def _linear(self, node: Value, layout: Layout, factor: Factor, junk_ok: bool) -> Packed:
         build, axes = self.build, union(node.info.axes, factor.axes)

@@ -41,6 +41,7 @@ def placement_problem(graph: SlotGraph, p: Parameters, tolerated: dict[Cipher, f
         node
         for node in graph
         if node.op not in ("upload", "reply", "settle")
+        and node.info.refreshable
         and 2 ** _shrink(node.info.bound) <= tolerated[node]
     }
     switches = {

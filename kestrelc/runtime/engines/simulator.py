@@ -10,6 +10,7 @@ import numpy as np
 from kestrelc.ir.spec import Parameters, refreshed_level
 from kestrelc.ir.tensor import Array
 from kestrelc.runtime.engines.protocol import Plaintext
+from kestrelc.runtime.vector.slots import coefficients, evaluations
 from kestrelc.targets import target_of
 
 # Stands for any modulus too large for float64 to wrap around meaningfully.
@@ -70,6 +71,10 @@ class Simulator:
         coefficients -= modulus * np.round(coefficients / modulus)
         return replace(x, slots=np.fft.ifft(coefficients, 4 * n)[self.roots] * 4 * n)
 
+    def _rounded(self, values: Array, degree: int = 1) -> Array:
+        scale = self.scale**degree
+        return evaluations(np.round(coefficients(values) * scale) / scale)
+
     def _switched(self, x: Simulated, slots: Array) -> Simulated:
         """At the squared scale, a key switch's noise is far below the next rescale's."""
         if x.degree == 1:
@@ -83,7 +88,8 @@ class Simulator:
         self.rotations = set(rotations)
 
     def encrypt(self, values: Array, level: int) -> Simulated:
-        return self._wrapped(Simulated(values + self._gaussian(self.noise.fresh), level))
+        noisy = self._rounded(values) + self._gaussian(self.noise.fresh)
+        return self._wrapped(Simulated(noisy, level))
 
     def decrypt(self, x: Simulated) -> Array:
         return self._wrapped(x).slots
@@ -91,6 +97,8 @@ class Simulator:
     def encode(self, values: Array | float, level: int, degree: int) -> Plaintext:
         if isinstance(values, float):
             return round(values * self.scale) / self.scale
+        if self.noise.biased:
+            return self._rounded(values, degree)
         sparseness = math.sqrt(len(values) / self.parameters.slots)
         return values + self._gaussian(self.noise.encoding * sparseness)[: len(values)]
 

@@ -40,6 +40,13 @@ def coefficients(slots: Array) -> Array:
     return np.concatenate([folded.real, folded.imag])
 
 
+def evaluations(polynomial: Array) -> Array:
+    """The reverse of `coefficients`."""
+    real, imaginary = polynomial.reshape(2, -1)
+    spectrum = np.fft.ifft((real + 1j * imaginary) / _untwist(len(real)))
+    return np.asarray(spectrum[root_exponents(len(real)) // 4])
+
+
 def seal_order(slots: Array) -> Array:
     """SEAL goes by powers of 3, so its odd slots are our conjugates. This converts either way."""
     return np.where(np.arange(len(slots)) % 2, slots.conj(), slots)

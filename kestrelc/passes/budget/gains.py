@@ -1,0 +1,112 @@
+"""How far an error in each value can move the outputs, for any input that the guard accepts.
+
+Each rule bounds a difference, and not a derivative, so nothing here is only true to first order.
+Errors whose effects add up to the tolerance leave each value within tolerance / gain of the truth.
+A guard or a fit that bears less than that raises the gain of its operand, as if it were an output.
+
+For a softmax the error is relative: the sum of the errors in a row's weights.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from kestrelc.ir.tensor import Array, Tensor, compute
+from kestrelc.ir.tensor_graph import TensorGraph, Value
+from kestrelc.passes.calibrate.arguments import FITTED, OVERREACH, is_relative, surveyed
+from kestrelc.passes.calibrate.intervals import SCORE_ROOM, Fence
+from kestrelc.passes.calibrate.ranges import averaged, normalised
+from kestrelc.passes.options import Options
+
+
+class Gain(NamedTuple):
+    """For errors that all line up, as an approximation's may, and for independent ones."""
+
+    aligned: float
+    independent: float
+
+
+def approximated(node: Value) -> bool:
+    return node.info.secret and node.op in (*FITTED, "softmax")
+
+
+def chain_length(graph: TensorGraph) -> int:
+    """The most approximations that feed each other."""
+    length: dict[Value, int] = {}
+    for node in graph:
+        length[node] = approximated(node) + max((length[x] for x in node.args), default=0)
+    return max(length.values())
+
+
+def weight_of(output: Value, options: Options) -> float:
+    """Errors are counted in the tightest tolerance, so a looser output weighs less."""
+    return options.caution / float(output.attrs.get("looseness", 1))
+
+
+def gains_of(
+    graph: TensorGraph, options: Options, measured: Mapping[Value, Gain] | None = None
+) -> dict[Value, Gain]:
+    """They are proved, unless `measured` caps some of them."""
+    gains: dict[Value, Array] = {node: np.zeros(2) for node in graph}
+    floors = dict.fromkeys(graph, 0.0)
+    for node in reversed(list(graph)):
+        if node.op == "output":
+            gains[node] += weight_of(node, options)
+        if measured and node in measured:
+            gains[node] = np.minimum(gains[node], measured[node])
+        gains[node] = np.maximum(gains[node], floors[node]).clip(None, 1e100)
+        if play := _play(node):
+            floor = options.caution * options.tolerance / play
+            floors[node.args[0]] = max(floors[node.args[0]], floor)
+            # An approximation's own steps must not drown in noise either, however little it counts.
+            size = node.info.bound if node.op in FITTED else 1.0
+            own = options.tolerance / (0.02 * size) if approximated(node) and size else 0.0
+            gains[node] = np.maximum(gains[node], own)
+        for position, arg in enumerate(node.args):
+            if arg.info.secret and gains[node].any():
+                gains[arg] += _passed_back(graph, node, position, gains[node], options.tolerance)
+    return {node: Gain(*gain.tolist()) for node, gain in gains.items()}
+
+
+def _play(node: Value) -> float | None:
+    """The largest error that `node` can bear in its first operand."""
+    if not node.info.secret:
+        return None
+    if node.op == "guard" and node.args[0].op != "input":
+        return Fence.of(node).play
+    if node.op == "softmax":
+        lo, hi = node.info.note.range or (0, np.inf)
+        return SCORE_ROOM / 4 if node.info.note.record else OVERREACH * max(hi - lo, 1e-3)
+    if node.op in FITTED:
+        return float(
+            min(node.info.note.play(is_relative(node)), 0.1 if node.op == "exp" else np.inf)
+        )
+    return None
+
+
+def _passed_back(
+    graph: TensorGraph, node: Value, position: int, gain: Array, tolerance: float
+) -> Array:
+    arg, terms = node.args[position], math.prod(graph.sizes[a] for a in node.attrs.get("over", ()))
+    other = node.args[1 - position] if len(node.args) == 2 else node
+    if values := averaged(node):
+        return gain * (1.0 if arg is values else values.info.bound)
+    if node.op in FITTED:
+        return gain * surveyed(node).steepest
+    if node.op == "dot" and other.op == "const":
+        size = np.abs(other["value"].array)
+        norms = [compute("sum", [Tensor(other.info.axes, size**p)], node.attrs) for p in (1, 2)]
+        return np.multiply(gain, [norms[0].array.max(), math.sqrt(norms[1].array.max())])
+    if node.op == "sum" and arg.op == "mul" and normalised(arg.args[1]) == node["over"]:
+        terms = 1
+    if node.op in ("add", "mul") and arg.info.axes != node.info.axes:
+        # Its one error reaches many elements, in which it then lines up.
+        gain = gain[[0, 0]]
+    gain = gain * [terms, math.sqrt(terms)]
+    if node.op not in ("mul", "dot"):
+        return gain
+    # The other factor has an error too, which its own gain keeps under both of these.
+    off = np.minimum(np.sqrt(tolerance / gain), tolerance / (gain * arg.info.bound).clip(1e-300))
+    return np.asarray(gain * (other.info.bound + off * other.info.secret))
