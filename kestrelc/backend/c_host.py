@@ -80,9 +80,15 @@ def _build(path: Path) -> Any:
         if done.returncode:
             raise KestrelError(f"{compiler} cannot compile {path}:\n{done.stderr[:2000].rstrip()}")
         try:
-            return _ffi().dlopen(str(library))
+            loaded = _ffi().dlopen(str(library))
         except OSError as error:
             raise KestrelError(f"{path} compiles, but does not load: {error}") from None
+    if not (hasattr(loaded, "kestrel_hosted_id") and hasattr(loaded, "kestrel_hosted_run")):
+        raise KestrelError(
+            f"{compiler} makes a library of {path} that does not export its functions",
+            hint="take the options that hide or rename symbols out of the environment variable CC",
+        )
+    return loaded
 
 
 class _Run:

@@ -73,6 +73,18 @@ def test_a_missing_file_or_compiler_gets_a_clear_error(tmp_path, monkeypatch):
         load_c(emitted(tmp_path))
 
 
+@pytest.mark.parametrize("flags", ["-fvisibility=hidden", "-O2 -flto -fvisibility=internal"])
+def test_a_compiler_that_hides_symbols(flags, tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", f"cc {flags}")
+    CASE.check(run_host(*load_c(emitted(tmp_path)), "sim"))
+
+
+def test_a_library_without_its_functions_gets_a_clear_error(tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", "cc -Dkestrel_hosted_run=renamed")
+    with pytest.raises(KestrelError, match="does not export its functions"):
+        load_c(emitted(tmp_path))
+
+
 def test_the_side_file_is_checked(tmp_path, monkeypatch):
     monkeypatch.setattr(rendering, "MOST_EMBEDDED_BYTES", 0)
     path, side = emitted(tmp_path), tmp_path / "p.c.data"
