@@ -15,8 +15,20 @@ from kestrelc.ir.tensor import Array
 from kestrelc.runtime.engines.protocol import Ciphertext, Plaintext
 from kestrelc.runtime.vector.slots import seal_order
 
-# SEAL's own security table ends here. Larger rings were checked by the compiler alone.
+# SEAL's own security table ends here. `ir.security` checks the larger rings too.
 LARGEST_CHECKED_RING = 1 << 15
+
+
+def _allowing_transparent(operation: Callable[..., None], *operands: Any) -> None:
+    """SEAL finishes y - y or x * 0, and then throws because the result needs no key to read.
+
+    Such a result is a constant that the server already knows, so it gives nothing away.
+    """
+    try:
+        operation(*operands)
+    except RuntimeError as error:
+        if "transparent" not in str(error):
+            raise
 
 
 class SEAL:
@@ -66,12 +78,14 @@ class SEAL:
 
     def _new(self, operation: Callable[..., None], *operands: Any) -> Ciphertext:
         result = self.seal.Ciphertext()
-        operation(*operands, result)
+        _allowing_transparent(operation, *operands, result)
         return result
 
     def encrypt(self, values: Array, level: int) -> Ciphertext:
         encryptor = self.seal.Encryptor(self.context, self.secret_key)
-        return self._new(encryptor.encrypt_symmetric, self.encode(values, level, 1))
+        result = self.seal.Ciphertext()
+        encryptor.encrypt_symmetric(self.encode(values, level, 1), result)
+        return result
 
     def decrypt(self, x: Ciphertext) -> Array:
         plain = self.seal.Plaintext()
@@ -88,9 +102,6 @@ class SEAL:
         if not isinstance(values, float):
             values = seal_order(np.resize(values, slots)).tolist()
         self.encoder.encode(values, self.level_ids[level], scale, plain)
-        if plain.is_zero():
-            # SEAL refuses to multiply by zero. One unit in the last place is as good.
-            self.encoder.encode(1 / scale, self.level_ids[level], scale, plain)
         return plain
 
     def state(self, x: Ciphertext) -> tuple[int, int]:
@@ -100,7 +111,7 @@ class SEAL:
         return self._new(self.evaluator.add, x, y)
 
     def accumulate(self, x: Ciphertext, y: Ciphertext) -> Ciphertext:
-        self.evaluator.add_inplace(x, y)
+        _allowing_transparent(self.evaluator.add_inplace, x, y)
         return x
 
     def sub(self, x: Ciphertext, y: Ciphertext) -> Ciphertext:
@@ -131,7 +142,11 @@ class SEAL:
         return result
 
     def drop(self, x: Ciphertext, level: int) -> Ciphertext:
-        return self._new(self.evaluator.mod_switch_to, x, self.level_ids[level])
+        # A level at a time, since a transparent ciphertext would stop SEAL's own loop.
+        result = self._new(self.evaluator.mod_switch_to, x, x.parms_id())
+        for _ in range(self.state(x)[0] - level):
+            _allowing_transparent(self.evaluator.mod_switch_to_next_inplace, result)
+        return result
 
     def rotate(self, x: Ciphertext, step: int) -> Ciphertext:
         element = galois_element(step, self.parameters.ring_dim)
