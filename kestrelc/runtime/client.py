@@ -33,10 +33,13 @@ def make_request(spec: ClientSpec, engine: Engine, arrays: Mapping[str, Array]) 
 
     def pack(packing: Packing) -> Array:
         vector = gather(values[packing.step], packing.placement, spec.sizes, spec.parameters.slots)
-        return vector * packing.gain
+        if not np.isfinite(vector := vector * packing.gain).all():
+            raise _not_finite(spec, values, packing.step)
+        return vector
 
-    ciphertexts = [engine.encrypt(pack(upload), upload.level) for upload in spec.uploads]
-    return Request(ciphertexts, [*map(pack, spec.public_vectors)])
+    with np.errstate(all="ignore"):
+        ciphertexts = [engine.encrypt(pack(upload), upload.level) for upload in spec.uploads]
+        return Request(ciphertexts, [*map(pack, spec.public_vectors)])
 
 
 def open_reply(spec: ClientSpec, engine: Engine, reply: Sequence[Ciphertext]) -> dict[str, Array]:
@@ -62,6 +65,36 @@ def _cleartext_values(spec: ClientSpec, arrays: Mapping[str, Array]) -> list[Ten
         else:
             values.append(compute(step.op, [values[arg] for arg in step.args], step.attrs))
     return values
+
+
+def inputs_behind(spec: ClientSpec) -> list[set[str]]:
+    """For each step, the inputs that `_cleartext_values` works it out from."""
+    behind: list[set[str]] = []
+    for step in spec.steps:
+        if step.op in ("input", "public"):
+            behind.append({str(step.attrs["name"])})
+        else:
+            args = () if step.op == "const" else step.args
+            behind.append({name for arg in args for name in behind[arg]})
+    return behind
+
+
+def _not_finite(spec: ClientSpec, values: Sequence[Tensor], index: int) -> OutOfRangeError:
+    """Blames the step where it began. A constant is only ever infinite as a mask."""
+    spoilt = [
+        step.op != "const" and not np.isfinite(value.array).all()
+        for step, value in zip(spec.steps, values, strict=True)
+    ]
+    index %= len(values)
+    while earlier := [arg for arg in spec.steps[index].args if 0 <= arg < index and spoilt[arg]]:
+        index = earlier[0]
+    op = spec.steps[index].op
+    cause = "a division by zero" if op in ("div", "floordiv", "mod") else f"the result of {op}"
+    names = ", ".join(map(repr, sorted(inputs_behind(spec)[index]))) or "constants"
+    return OutOfRangeError(
+        f"a value that is computed from {names} is NaN or infinite:"
+        f" it comes from {cause if spoilt[index] else 'a mask or an overflow'}"
+    )
 
 
 def _enforce(check: Check, values: Array, positions: Mapping[str, Array]) -> None:
