@@ -7,6 +7,7 @@ The cases are those of `benchmarks.features`. A command's time is that of its wh
 """
 
 import argparse
+import re
 import subprocess
 import tempfile
 import time
@@ -21,6 +22,10 @@ from benchmarks.processes import KESTRELC, timed
 from benchmarks.tables import Table
 
 
+def public_inputs(folder: Path) -> list[str]:
+    return re.findall(r"^public (\w+)", (folder / "case.kdsl").read_text(), re.M)
+
+
 def clocked(times: dict, step: str, call, *args, **options):
     start = time.perf_counter()
     result = call(*args, **options)
@@ -31,10 +36,11 @@ def clocked(times: dict, step: str, call, *args, **options):
 def through_command(source: list, folder: Path) -> dict:
     client, secret = folder / "case.client.json", ["--key", folder / "keys/secret.key"]
     request, reply = folder / "request.ct", folder / "reply.ct"
+    inputs = ["--input", folder / "x.npz", *(f"--public={x}" for x in public_inputs(folder))]
     steps = {
         "Compile": [*source, "-o", folder / "case.kc"],
         "Keys": ["keygen", client, "-o", folder / "keys"],
-        "Encrypt": ["encrypt", client, *secret, "--input", folder / "x.npz", "-o", request],
+        "Encrypt": ["encrypt", client, *secret, *inputs, "-o", request],
         "Load and serve": [
             "eval",
             folder / "case.kc",
@@ -53,7 +59,7 @@ def through_api(source: list, folder: Path) -> dict:
     step = partial(clocked, times := {})
     program = step("Compile", kestrelc.compile, source[0], *source[2:3])
     keys = step("Keys", kestrelc.keygen, program, folder / "more_keys")
-    client = kestrelc.Client(program, keys.secret)
+    client = kestrelc.Client(program, keys.secret, public=public_inputs(folder))
     request = step("Encrypt", client.encrypt, folder / "x.npz")
     server = kestrelc.Server(folder / "case.kc", keys.evaluation)
     step("Load and serve", server.evaluate, request)
@@ -69,7 +75,9 @@ def through_native_server(source: list, folder: Path) -> dict:
     quietly(["cmake", "--build", "build", "--parallel", "2"])
     client = folder / "server/case.client.json"
     secret, keys = kestrelc.keygen(client, folder / "native_keys")
-    kestrelc.encrypt(client, secret, folder / "x.npz", folder / "native_request.ct")
+    kestrelc.encrypt(
+        client, secret, folder / "x.npz", folder / "native_request.ct", public=public_inputs(folder)
+    )
     words = ["build/kestrel_server", keys, "native_request.ct", "native.ct"]
     clocked(times := {}, "Load and serve", quietly, words)
     found = kestrelc.decrypt(client, secret, folder / "native.ct")

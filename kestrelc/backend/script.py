@@ -19,7 +19,8 @@ from kestrelc.runtime.arrays import conform, read_arrays
 from kestrelc.runtime.atomic import file_errors
 from kestrelc.runtime.calls import Calls, Handle
 from kestrelc.runtime.client import input_shapes
-from kestrelc.runtime.engines.openfhe_engine import OpenFHE, load_openfhe
+from kestrelc.runtime.engines.openfhe_engine import OpenFHE
+from kestrelc.runtime.engines.openfhe_process import load_openfhe
 from kestrelc.runtime.evaluator import Evaluator
 from kestrelc.runtime.results import INSECURE, write_npz
 from kestrelc.runtime.session import Session, silent

@@ -2,9 +2,10 @@
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
 
 _client_argument = click.argument("client", metavar="NAME.client.json")
 _secret_key_option = click.option("--key", metavar="FILE", required=True, help="secret.key.")
+_insecure_option = click.option(
+    "--insecure", is_flag=True, help="Accept parameters with less than 128 bits of security."
+)
 
 
 def _announce(written: list[Path], key: Path | str) -> None:
@@ -32,10 +36,11 @@ def _announce(written: list[Path], key: Path | str) -> None:
 @_client_argument
 @click.option("-o", "--output", metavar="DIR", required=True, help="The folder for the keys.")
 @click.option("--engine", type=click.Choice(REAL_ENGINES), help="By default, the program's target.")
-def keygen(client: str, output: str, engine: str | None) -> None:
+@_insecure_option
+def keygen(client: str, output: str, engine: str | None, insecure: bool) -> None:
     """Make secret.key for the client, and eval.keys for the server."""
     with progress_line("making keys"):
-        keys = kestrelc.keygen(client, output, engine)
+        keys = kestrelc.keygen(client, output, engine, insecure=insecure)
     _announce(list(keys), keys.secret)
 
 
@@ -44,10 +49,19 @@ def keygen(client: str, output: str, engine: str | None) -> None:
 @_secret_key_option
 @click.option("--input", "inputs", metavar="FILE", required=True, help="The input arrays.")
 @click.option("-o", "--output", metavar="FILE", required=True, help="The request to write.")
-def encrypt(client: str, key: str, inputs: str, output: str) -> None:
+@click.option(
+    "--public",
+    metavar="NAME",
+    multiple=True,
+    help="An input that the server may read. Repeat for each.",
+)
+@_insecure_option
+def encrypt(
+    client: str, key: str, inputs: str, output: str, public: tuple[str, ...], insecure: bool
+) -> None:
     """Encrypt one input as a request."""
     with progress_line("encrypting"):
-        kestrelc.encrypt(client, key, inputs, output)
+        kestrelc.encrypt(client, key, inputs, output, public=public, insecure=insecure)
     _announce([Path(output)], key)
 
 
@@ -72,11 +86,23 @@ def eval_command(
     """
     if jobs and scheduler:
         raise click.UsageError("give --jobs or --scheduler, not both")
-    with progress_line("evaluating") as progress, _processes(jobs or 1) as pool:
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    ending = _unwinding_at_sigterm() if scheduler and on_main_thread else nullcontext()
+    with ending, progress_line("evaluating") as progress, _processes(jobs or 1) as pool:
         replies = kestrelc.evaluate(
             program, key, requests, output, executor=pool, scheduler=scheduler, progress=progress
         )
     _announce(replies, key)
+
+
+@contextmanager
+def _unwinding_at_sigterm() -> Iterator[None]:
+    """So that the keys have left the cluster by the time that the command has ended."""
+    usual = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, usual)
 
 
 @contextmanager
@@ -117,8 +143,9 @@ def _end_with_parent() -> None:
 @click.argument("reply")
 @_secret_key_option
 @click.option("-o", "--output", metavar="FILE", required=True, help="A .npz for the outputs.")
-def decrypt(client: str, reply: str, key: str, output: str) -> None:
+@_insecure_option
+def decrypt(client: str, reply: str, key: str, output: str, insecure: bool) -> None:
     """Decrypt a reply, or refuse it if its input was out of range."""
     with progress_line("decrypting"):
-        kestrelc.decrypt(client, key, reply, output)
+        kestrelc.decrypt(client, key, reply, output, insecure=insecure)
     _announce([Path(output)], key)

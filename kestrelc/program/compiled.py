@@ -13,6 +13,7 @@ from kestrelc.ir.executable import Executable, Stage
 from kestrelc.ir.graph import Graph
 from kestrelc.ir.tensor import Array
 from kestrelc.program import checking
+from kestrelc.program.arguments import check_engine, expect
 from kestrelc.program.destinations import Destination
 from kestrelc.program.inputs import Arrays, Samples, named_arrays, stacked_samples
 from kestrelc.program.machine import machine_factor
@@ -27,7 +28,7 @@ from kestrelc.runtime.failures import engine_errors
 from kestrelc.runtime.interpreter import interpreter
 from kestrelc.runtime.results import INSECURE
 from kestrelc.runtime.session import Progress, Session, silent
-from kestrelc.runtime.stored import PathLike
+from kestrelc.runtime.stored import PathLike, path_of
 from kestrelc.targets import TARGETS
 
 if TYPE_CHECKING:
@@ -78,6 +79,7 @@ class Program:
 
     def planned_for(self, engine: str | None) -> "Program":
         """This program, or its source compiled again if `engine` needs a plan of its own."""
+        check_engine(engine)
         if self._replan and engine in TARGETS and engine not in self.executable.client.engines:
             return self._replan(engine)
         return self
@@ -112,6 +114,9 @@ class Program:
     def dump_ir(self, name: str = "all", format: Literal["text", "json", "dot"] = "text") -> str:
         from kestrelc.ir.printers import render
 
+        expect(name, str, "the pass", "a name")
+        if format not in ("text", "json", "dot"):
+            raise KestrelError("the format must be 'text', 'json' or 'dot'")
         caveat = "" if self.executable.client.parameters.security_bits else f" ({INSECURE})"
         names = list(self._all_graphs()) if name == "all" else [name]
         dumps = {each: render(self._graph(each), format, each + caveat) for each in names}
@@ -132,7 +137,7 @@ class Program:
         if report is not None:
             from kestrelc.backend.report import render_report
 
-            check_files([Path(report)], self._made_from)
+            check_files([path_of(report, "the report")], self._made_from)
             self._progress(f"writing {report}")
             page = render_report(program._all_graphs(), program.executable)
             files.append((Path(report), page.encode()))
@@ -146,7 +151,7 @@ class Program:
         return arrays.conform(given, self.input_shapes)
 
     def _runnable(self, engine: str | None) -> "Program":
-        if engine is not None and self._replan:
+        if isinstance(engine, str) and self._replan:
             check_available(engine)
         return self.planned_for(engine)
 
@@ -170,6 +175,7 @@ class Program:
         return dict(self._graphs)
 
     def _graph(self, name: str) -> Graph[Any]:
+        expect(name, str, "the pass", "a name")
         graphs = self._all_graphs()
         if name not in graphs:
             raise KestrelError(f"no pass is called {name!r}", hint=f"choose from {list(graphs)}")

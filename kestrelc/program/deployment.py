@@ -2,16 +2,23 @@
 function for each command.
 """
 
-import os
 import tempfile
 from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from kestrelc.errors import KestrelError
 from kestrelc.ir.spec import ClientSpec
 from kestrelc.ir.tensor import Array
+from kestrelc.program.arguments import (
+    check_engine,
+    check_progress,
+    check_switch,
+    expect,
+    public_names,
+)
 from kestrelc.program.compiled import Program
 from kestrelc.program.inputs import Arrays, named_arrays
 from kestrelc.program.outputs import check_files, check_folder, check_npz, names_folder, paths_among
@@ -23,10 +30,10 @@ from kestrelc.runtime.results import write_npz
 from kestrelc.runtime.server import Responder, replies_in_order
 from kestrelc.runtime.session import Progress, silent
 from kestrelc.runtime.store import executable_to_bytes
-from kestrelc.runtime.stored import PathLike, Stored
+from kestrelc.runtime.stored import Content, PathLike, Stored, path_of, wrong_type
 
 # A request or a reply: the path of its file, or the file's content.
-Message = PathLike | bytes
+Message = PathLike | Content
 REQUESTS_AHEAD = 128
 
 
@@ -42,16 +49,34 @@ def _client_spec(client: Program | PathLike) -> tuple[ClientSpec, str]:
 
 
 class Client:
-    """Holds the secret key. `client` is a NAME.client.json, or the program itself."""
+    """Holds the secret key. `client` is a NAME.client.json, or the program itself.
 
-    def __init__(self, client: Program | PathLike, key: PathLike) -> None:
+    Nothing in it is trusted. `public` names the inputs that the server may read, and `insecure`
+    allows parameters that give less than 128 bits of security.
+    """
+
+    def __init__(
+        self,
+        client: Program | PathLike,
+        key: PathLike,
+        *,
+        public: Iterable[str] = (),
+        insecure: bool = False,
+    ) -> None:
+        check_switch(insecure, "insecure")
+        self._public = public_names(public)
         stored = Stored.of(key, "the secret key")
-        self.spec, origin = _client_spec(_planned_for_key(client, stored))
-        self._holder = KeyHolder(self.spec, origin, stored)
+        spec, origin = _client_spec(_planned_for_key(client, stored))
+        self._holder = KeyHolder(spec, origin, stored, insecure)
+        self.spec = self._holder.spec
 
-    def encrypt(self, inputs: Arrays) -> bytes:
-        """A request. Raises OutOfRangeError for what the client can already tell is outside."""
-        return self._holder.encrypt(named_arrays(inputs))
+    def encrypt(self, inputs: Arrays, *, public: Iterable[str] | None = None) -> bytes:
+        """A request. Raises OutOfRangeError for what the client can already tell is outside.
+
+        `public` takes the place of the client's own list, for this request.
+        """
+        allowed = self._public if public is None else public_names(public)
+        return self._holder.encrypt(named_arrays(inputs), allowed)
 
     def decrypt(self, reply: Message) -> dict[str, Array]:
         """The outputs. Raises OutOfRangeError if a witness shows that they may be wrong."""
@@ -87,6 +112,12 @@ class Server:
         scheduler: str | None = None,
     ) -> Generator[bytes, None, None]:
         """The replies in order: from this thread, an executor, or a Dask scheduler's workers."""
+        if isinstance(requests, str | Content) or not isinstance(requests, Iterable):
+            raise wrong_type(requests, "requests", "a list of requests")
+        # Any object that can submit will do.
+        if executor is not None and not hasattr(executor, "submit"):
+            raise wrong_type(executor, "executor", "a concurrent.futures.Executor")
+        expect(scheduler, str | None, "scheduler", "an address such as 'tcp://HOST:8786'")
         stored = (Stored.of(request, f"request {i}") for i, request in enumerate(requests))
         if scheduler is not None and executor is not None:
             raise KestrelError("give an executor or a scheduler, not both")
@@ -105,26 +136,50 @@ class Server:
             yield from map(self._responder, stored)
 
 
-def keygen(client: Program | PathLike, directory: PathLike, engine: str | None = None) -> KeyFiles:
+def keygen(
+    client: Program | PathLike,
+    directory: PathLike,
+    engine: str | None = None,
+    *,
+    insecure: bool = False,
+) -> KeyFiles:
     """Writes secret.key and eval.keys into `directory`, and never over existing keys."""
-    spec, _ = _client_spec(client.planned_for(engine) if isinstance(client, Program) else client)
-    check_folder(Path(directory))
-    return write_keys(spec, Path(directory), engine)
+    check_engine(engine)
+    check_switch(insecure, "insecure")
+    folder = path_of(directory, "the folder for the keys")
+    planned = client.planned_for(engine) if isinstance(client, Program) else client
+    spec, origin = _client_spec(planned)
+    check_folder(folder)
+    return write_keys(spec, origin, folder, engine, insecure)
 
 
-def encrypt(client: Program | PathLike, key: PathLike, inputs: Arrays, output: PathLike) -> None:
+def encrypt(
+    client: Program | PathLike,
+    key: PathLike,
+    inputs: Arrays,
+    output: PathLike,
+    *,
+    public: Iterable[str] = (),
+    insecure: bool = False,
+) -> None:
     """Writes a request."""
-    check_files([Path(output)], paths_among(client, key, inputs))
-    write_files({Path(output): Client(client, key).encrypt(inputs)})
+    file = path_of(output, "the output")
+    check_files([file], paths_among(client, key, inputs))
+    write_files({file: Client(client, key, public=public, insecure=insecure).encrypt(inputs)})
 
 
 def decrypt(
-    client: Program | PathLike, key: PathLike, reply: Message, output: PathLike | None = None
+    client: Program | PathLike,
+    key: PathLike,
+    reply: Message,
+    output: PathLike | None = None,
+    *,
+    insecure: bool = False,
 ) -> dict[str, Array]:
     """The outputs, which are also written to `output`, a .npz, if that is given."""
     if output is not None:
-        check_npz(Path(output), paths_among(client, key, reply))
-    opened = Client(client, key)
+        check_npz(path_of(output, "the output"), paths_among(client, key, reply))
+    opened = Client(client, key, insecure=insecure)
     outputs = opened.decrypt(reply)
     if output is not None:
         write_npz(Path(output), outputs, opened.spec)
@@ -145,12 +200,16 @@ def evaluate(
 
     For several requests `output` is a folder, where each reply has its request's file name.
     """
-    paths = [Path(requests)] if isinstance(requests, str | os.PathLike) else [*map(Path, requests)]
+    check_progress(progress)
+    several = isinstance(requests, Iterable) and not isinstance(requests, str | Content)
+    given: Any = requests if several else [requests]
+    paths = [path_of(request, "a request") for request in given]
+    destination = path_of(output, "the output")
     progress = progress or silent
     in_folder = len(paths) != 1 or names_folder(output)
     if in_folder:
-        check_folder(Path(output))
-    replies = [Path(output, path.name) for path in paths] if in_folder else [Path(output)]
+        check_folder(destination)
+    replies = [destination / path.name for path in paths] if in_folder else [destination]
     check_files(replies, paths_among(program, key, *paths), new_folder=in_folder)
     server = Server(program, key)
     for path in paths:

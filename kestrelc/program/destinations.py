@@ -9,7 +9,7 @@ from kestrelc.ir.executable import Executable
 from kestrelc.program.outputs import check_files, check_folder, names_folder
 from kestrelc.runtime.client_file import client_file_bytes
 from kestrelc.runtime.store import executable_to_bytes
-from kestrelc.runtime.stored import PathLike
+from kestrelc.runtime.stored import PathLike, path_of
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Destination:
 
     @staticmethod
     def named(name: PathLike) -> "Destination":
-        path = Path(name)
+        path = path_of(name, "the output")
         if names_folder(name):
             return Destination(path, "/")
         if path.suffix not in (".c", ".py", ".kc"):

@@ -3,21 +3,22 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kestrelc.errors import CompileError, KestrelError
 from kestrelc.runtime.arrays import Shape, conform, read_arrays
-from kestrelc.runtime.stored import PathLike
+from kestrelc.runtime.stored import PathLike, path_of
 
 Arrays = PathLike | Mapping[str, Any]
 Samples = Arrays | Iterable[Mapping[str, Any]]
 
 
 def named_arrays(arrays: Arrays) -> Mapping[str, Any]:
-    return read_arrays(Path(arrays)) if isinstance(arrays, str | os.PathLike) else arrays
+    if isinstance(arrays, str | os.PathLike):
+        return read_arrays(path_of(arrays, "a file of arrays"))
+    return arrays
 
 
 def stacked_samples(samples: Samples, shapes: Mapping[str, Shape]) -> Mapping[str, Any]:

@@ -1,8 +1,11 @@
 """The ways to get a program: from source, or from a file that was compiled earlier."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+import difflib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import fields, replace
 from functools import partial
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -10,13 +13,15 @@ from kestrelc.errors import CompileError, KestrelError
 from kestrelc.ir.tensor import outside_shape
 from kestrelc.ir.tensor_graph import TensorGraph
 from kestrelc.passes.options import Options
+from kestrelc.program.arguments import check_progress, check_switch, expect
 from kestrelc.program.compiled import Program
 from kestrelc.program.inputs import Samples, size_in_bytes, stacked_samples
 from kestrelc.program.outputs import paths_among
+from kestrelc.program.sources import check_source_text, source_file
 from kestrelc.runtime.consistency import check_graphs
 from kestrelc.runtime.session import Progress
 from kestrelc.runtime.store import read_executable
-from kestrelc.runtime.stored import PathLike, Stored
+from kestrelc.runtime.stored import PathLike, Stored, path_of
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -49,7 +54,8 @@ def compile(
     """
     from kestrelc.frontend import parse_file
 
-    file = Path(path)
+    with _compile_errors():
+        file = source_file(path)
     return _compile(lambda: parse_file(file), file, calibrate, make_options(**options), progress)
 
 
@@ -65,14 +71,16 @@ def compile_source(
     from kestrelc.frontend import parse_source
 
     def parse() -> TensorGraph:
-        return parse_source(text, "<source>", Path(directory))
+        check_source_text(text)
+        return parse_source(text, "<source>", path_of(directory, "directory"))
 
     return _compile(parse, None, calibrate, make_options(**options), progress)
 
 
 def load(path: PathLike, *, progress: Progress | None = None) -> Program:
     """Opens a .kc file, or builds an emitted .c file with the system's compiler."""
-    file = Path(path)
+    check_progress(progress)
+    file = path_of(path, "the program", "the path of a .kc or .c file")
     if file.suffix == ".c":
         from kestrelc.backend.c_host import load_c
 
@@ -84,9 +92,32 @@ def load(path: PathLike, *, progress: Progress | None = None) -> Program:
     return Program(executable, file.stem, host=host, made_from=[file], progress=progress)
 
 
+@contextmanager
+def _compile_errors() -> Iterator[None]:
+    """The readers of arrays and arguments serve the run time too, and cannot know who calls."""
+    try:
+        yield
+    except CompileError:
+        raise
+    except KestrelError as error:
+        raise CompileError(error.message, error.span, error.hint) from None
+
+
+@_compile_errors()
 def make_options(**options: Any) -> Options:
     if isinstance(size := options.get("max_memory"), str):
         options["max_memory"] = size_in_bytes(size)
+    defaults = {field.name: field.default for field in fields(Options)}
+    for name, value in options.items():
+        if name not in defaults:
+            close = difflib.get_close_matches(name, defaults, n=1) or list(defaults)
+            raise CompileError(f"no option is called {name!r}", hint=f"try {', '.join(close)}")
+        if isinstance(default := defaults[name], bool):
+            check_switch(value, name)
+        elif isinstance(default, str):
+            expect(value, str, name, f"a name such as {default!r}")
+        elif value is not default:
+            expect(value, Real, name, "a number")
     return Options(**options)
 
 
@@ -110,14 +141,10 @@ def _compile(
             replan=partial(planned, source, calibration),
         )
 
-    try:
+    with _compile_errors():
+        check_progress(progress)
         source = parse()
         leaves = source.find("input", "public")
         shapes = {leaf["name"]: outside_shape(leaf["dims"], source.sizes) for leaf in leaves}
         calibration = None if calibrate is None else stacked_samples(calibrate, shapes)
         return planned(source, calibration, options.target)
-    except CompileError:
-        raise
-    except KestrelError as error:
-        # The readers of arrays serve the run time too, and cannot know who is calling.
-        raise CompileError(error.message, error.span, error.hint) from None

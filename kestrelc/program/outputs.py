@@ -8,7 +8,7 @@ from pathlib import Path
 from kestrelc.errors import KestrelError
 from kestrelc.runtime.atomic import check_replaceable, file_errors
 from kestrelc.runtime.container import Kind
-from kestrelc.runtime.stored import PathLike, Stored
+from kestrelc.runtime.stored import PathLike, Stored, path_of
 
 
 def names_folder(path: PathLike) -> bool:
@@ -16,7 +16,9 @@ def names_folder(path: PathLike) -> bool:
 
 
 def paths_among(*sources: object) -> list[Path]:
-    return [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
+    return [
+        path_of(source, "an input") for source in sources if isinstance(source, str | os.PathLike)
+    ]
 
 
 def check_folder(folder: Path) -> None:

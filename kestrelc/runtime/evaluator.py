@@ -1,6 +1,7 @@
 """Runs a program's calls one by one, on an engine that offers each as an operation."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from kestrelc.ir.spec import ClientSpec
 from kestrelc.runtime.calls import Calls, Cleartext, Handle
 from kestrelc.runtime.client import Request
 from kestrelc.runtime.dataflow import Dataflow, Task
+from kestrelc.runtime.engines.openfhe_engine import OpenFHE
 from kestrelc.runtime.engines.protocol import Ciphertext, Plaintext, SteppedEngine
 
 # A key switch is split over the cores even if a few small operations run beside it.
@@ -56,7 +58,8 @@ class Evaluator(Calls):
             self._request, self._reply = None, {}
 
     def _run(self) -> None:
-        with Dataflow(self.engine.workers, self.engine.share_cores) as self._flow:
+        turn = self.engine.turn() if isinstance(self.engine, OpenFHE) else nullcontext()
+        with turn, Dataflow(self.engine.workers, self.engine.share_cores) as self._flow:
             self._program(self)
 
     def _call(self, op: str, level: int, degree: int, *operands: Any) -> Handle:

@@ -1,7 +1,7 @@
 """The party with the secret key: it makes keys, encrypts requests and opens replies."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,8 +13,9 @@ from kestrelc.runtime.arrays import conform
 from kestrelc.runtime.atomic import all_or_nothing
 from kestrelc.runtime.client import input_shapes, make_request
 from kestrelc.runtime.codecs import codec_for
+from kestrelc.runtime.consent import check_disclosure, check_insecure_allowed, with_true_security
 from kestrelc.runtime.container import Kind, Label, write_container
-from kestrelc.runtime.engines import open_engine
+from kestrelc.runtime.engines import choose_engine, open_engine
 from kestrelc.runtime.failures import engine_errors, open_or_refuse
 from kestrelc.runtime.messages import Messages
 from kestrelc.runtime.stored import Pairing, Stored
@@ -25,13 +26,17 @@ class KeyFiles(NamedTuple):
     evaluation: Path
 
 
-def write_keys(spec: ClientSpec, directory: Path, engine_name: str | None) -> KeyFiles:
+def write_keys(
+    spec: ClientSpec, origin: str, directory: Path, engine_name: str | None, insecure: bool
+) -> KeyFiles:
     files = KeyFiles(directory / "secret.key", directory / "eval.keys")
     if existing := [path for path in files if os.path.lexists(path)]:
         raise KestrelError(
             f"{existing[0]} exists, and keys are never overwritten",
             hint="choose another folder, or delete the old keys yourself",
         )
+    engine_name = choose_engine(spec, engine_name)
+    spec = with_true_security(spec, origin, engine_name, insecure)
     with engine_errors("make keys"), all_or_nothing() as drafts:
         engine = open_engine(spec, engine_name)
         codec = codec_for(engine)
@@ -47,19 +52,26 @@ def write_keys(spec: ClientSpec, directory: Path, engine_name: str | None) -> Ke
 
 
 class KeyHolder:
-    def __init__(self, spec: ClientSpec, origin: str, secret_key: Stored) -> None:
-        self.spec = spec
+    def __init__(self, spec: ClientSpec, origin: str, secret_key: Stored, insecure: bool) -> None:
         pairing = Pairing.of(spec.program_id, origin, secret_key, Kind.SECRET_KEY)
+        engine_name = choose_engine(spec, pairing.key.engine)
+        spec = with_true_security(spec, origin, engine_name, insecure)
+        if not pairing.key.security_bits:
+            # Its evaluation keys may have given it away, whatever the file says now.
+            reason = "it was made for weak parameters"
+            check_insecure_allowed(secret_key.origin, reason, insecure)
+        self.spec, self._origin = spec, origin
         with (
             pairing.blobs(secret_key, Kind.SECRET_KEY, 1) as blobs,
             engine_errors(f"load {secret_key.origin}"),
         ):
-            self._engine = open_engine(spec, pairing.key.engine)
+            self._engine = open_engine(spec, engine_name)
             codec = codec_for(self._engine)
             codec.load_secret_key(blobs[0])
         self._messages = Messages(spec, codec, pairing)
 
-    def encrypt(self, arrays: Mapping[str, Any]) -> bytes:
+    def encrypt(self, arrays: Mapping[str, Any], public: Collection[str]) -> bytes:
+        check_disclosure(self.spec, self._origin, public)
         sample = conform(arrays, input_shapes(self.spec))
         with engine_errors("encrypt the input"):
             return self._messages.request_bytes(make_request(self.spec, self._engine, sample))

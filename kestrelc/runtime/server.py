@@ -1,12 +1,9 @@
 """The party without the secret key: it turns requests into replies."""
 
-import os
-import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -19,6 +16,7 @@ from kestrelc.runtime.engines import open_engine
 from kestrelc.runtime.engines.protocol import Engine
 from kestrelc.runtime.engines.vector_engine import VectorEngine
 from kestrelc.runtime.failures import engine_errors
+from kestrelc.runtime.forks import ProcessLock
 from kestrelc.runtime.interpreter import Playing, interpreter
 from kestrelc.runtime.messages import Messages
 from kestrelc.runtime.store import read_executable
@@ -27,20 +25,10 @@ from kestrelc.runtime.stored import Pairing, Stored
 # How many key sets a worker process keeps loaded.
 RESIDENT_SERVERS = 2
 
-# A service takes one request at a time, and OpenFHE's global key maps have no lock.
-_engine_lock = threading.Lock()
-_forked_after_openfhe = False
+# A service takes one request at a time, and clients may share its working memory.
+_engine_lock = ProcessLock()
 # All the clients of a program share its weights and its working memory.
 _circuits: WeakValueDictionary[object, Any] = WeakValueDictionary()
-
-
-def _after_fork() -> None:
-    global _engine_lock, _forked_after_openfhe
-    _engine_lock, _forked_after_openfhe = threading.Lock(), "openfhe" in sys.modules
-
-
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_after_fork)
 
 
 class Responder:
@@ -51,6 +39,8 @@ class Responder:
 
     def __init__(self, program: Stored, keys: Stored, pairing: Pairing) -> None:
         self.program, self.keys, self.pairing = program, keys, pairing
+        # Not a cached_property, whose lock a forked child could inherit while it is held.
+        self._loaded: tuple[Service, Messages] | None = None
 
     @staticmethod
     def of(program: Stored, keys: Stored) -> "Responder":
@@ -61,8 +51,7 @@ class Responder:
     def __reduce__(self) -> tuple[Any, ...]:
         return _resident, (self.program, self.keys, self.pairing)
 
-    @cached_property
-    def _loaded(self) -> tuple[Service, Messages]:
+    def _load(self) -> tuple[Service, Messages]:
         pairing = self.pairing
         with self.program.open() as stream:
             executable = read_executable(stream, self.program.origin)
@@ -85,14 +74,9 @@ class Responder:
         return made
 
     def __call__(self, request: Stored) -> bytes:
-        if _forked_after_openfhe and self.pairing.key.engine == "openfhe":
-            raise KestrelError(
-                "this process was forked after OpenFHE was loaded, and OpenFHE would hang in it",
-                hint='give the executor mp_context=multiprocessing.get_context("spawn")',
-            )
         self.pairing.check(request, Kind.REQUEST)
-        with _engine_lock, engine_errors(f"evaluate {request.origin}"):
-            evaluator, messages = self._loaded
+        with _engine_lock.here(), engine_errors(f"evaluate {request.origin}"):
+            evaluator, messages = self._loaded = self._loaded or self._load()
             return messages.reply_bytes(evaluator.evaluate(messages.read_request(request)))
 
 

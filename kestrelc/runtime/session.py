@@ -1,6 +1,5 @@
 """Client and server in one process, for trying a program out."""
 
-import threading
 import time
 from collections.abc import Callable, Mapping
 
@@ -10,6 +9,7 @@ from kestrelc.runtime.calls import Service
 from kestrelc.runtime.client import make_request
 from kestrelc.runtime.engines.protocol import Engine
 from kestrelc.runtime.failures import engine_errors, open_or_refuse
+from kestrelc.runtime.forks import ProcessLock
 
 Progress = Callable[[str], None]
 
@@ -29,7 +29,7 @@ class Session:
         progress: Progress,
     ) -> None:
         self._spec, self.engine = spec, engine
-        self._one_at_a_time = threading.Lock()
+        self._one_at_a_time = ProcessLock()
         with engine_errors("prepare the program"):
             progress(f"making keys on {engine.name}")
             engine.generate_keys(spec.rotations, spec.conjugates)
@@ -38,7 +38,7 @@ class Session:
 
     def run(self, sample: Mapping[str, Array]) -> tuple[dict[str, Array], float]:
         """The outputs, and the seconds that the server's part took."""
-        with self._one_at_a_time, engine_errors("run the program"):
+        with self._one_at_a_time.here(), engine_errors("run the program"):
             request = make_request(self._spec, self.engine, sample)
             start = time.perf_counter()
             reply = self._service.evaluate(request)

@@ -13,6 +13,24 @@ from kestrelc.runtime.atomic import file_errors
 from kestrelc.runtime.container import Blob, Container, Kind, Label
 
 PathLike = str | os.PathLike[str]
+Content = bytes | bytearray | memoryview
+_LONGEST_PATH = 4096
+
+
+def wrong_type(value: object, what: str, expected: str, hint: str = "") -> KestrelError:
+    """It never shows the value, which may be huge or secret."""
+    found = "None" if value is None else f"of type {type(value).__name__}"
+    return KestrelError(f"{what} must be {expected}, but it is {found}", hint=hint)
+
+
+def path_of(value: object, what: str, expected: str = "a path") -> Path:
+    name = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(name, str):
+        raise wrong_type(name, what, expected)
+    if "\0" in name or len(name) > _LONGEST_PATH:
+        flaw = "holds a null byte" if "\0" in name else f"has {len(name):,} characters"
+        raise KestrelError(f"{what} must be {expected}, but it is text that {flaw}")
+    return Path(name)
 
 
 @dataclass(frozen=True)
@@ -22,12 +40,13 @@ class Stored:
     origin: str
 
     @staticmethod
-    def of(source: "PathLike | bytes | Stored", unnamed: str) -> "Stored":
+    def of(source: "PathLike | Content | Stored", unnamed: str) -> "Stored":
         if isinstance(source, Stored):
             return source
-        if isinstance(source, bytes):
-            return Stored(source, unnamed)
-        return Stored(Path(source).absolute(), str(source))
+        if isinstance(source, Content):
+            # A copy, if the caller could change it after its checksum has been read.
+            return Stored(bytes(source), unnamed)
+        return Stored(path_of(source, unnamed, "a path or bytes").absolute(), os.fspath(source))
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:

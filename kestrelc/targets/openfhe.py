@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kestrelc.ir.security import SPECIAL_BITS, is_secure
+from kestrelc.ir.security import SPECIAL_BITS, is_secure, openfhe_special_primes
 from kestrelc.ir.spec import Bootstrapping, Parameters, refreshed_level
 from kestrelc.ir.tensor import Array
 from kestrelc.targets import primes
@@ -31,9 +31,8 @@ class OpenFHETarget(Target):
         return sorted({math.ceil((levels + 1) / n) for n in range(1, levels + 2)}, reverse=True)
 
     def sized(self, p: Parameters, switching: int) -> Parameters:
-        """OpenFHE takes enough special primes to exceed the largest group by 5 bits."""
         p = replace(p, digits=switching)
-        return replace(p, special_primes=math.ceil((_group_bits(p) + 5) / SPECIAL_BITS))
+        return replace(p, special_primes=openfhe_special_primes(_group_bits(p)))
 
     def admits(self, p: Parameters) -> bool:
         """Keys must suit a native server on OpenFHE 1.5.1, which leaves less room over a group.

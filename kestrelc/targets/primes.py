@@ -14,6 +14,13 @@ def least_scale_bits(ring_dim: int, levels: int) -> int:
     return max(MIN_SCALE_BITS, (ring_dim * (levels + 1)).bit_length() + 8)
 
 
+def suit_ring(primes: Collection[int], ring_dim: int, bits: int) -> bool:
+    """Whether they are distinct primes of at most that size, with the roots that the ring needs."""
+    return len(set(primes)) == len(primes) and all(
+        1 < x < 1 << bits and x % (2 * ring_dim) == 1 and gmpy2.is_prime(x) for x in primes
+    )
+
+
 def _beside(ring_dim: int, bits: int, direction: int) -> Iterator[int]:
     step = 2 * ring_dim * direction
     return filter(gmpy2.is_prime, count((1 << bits) + 1 + min(step, 0), step))

@@ -28,9 +28,9 @@ class Deployment:
         spec = spec or executable.client
         self.executable, self.server = executable, server
         self.request, self.reply = folder / "request.ct", folder / "reply.ct"
-        self.secret, self.keys = write_keys(spec, folder, engine)
-        self.client = KeyHolder(spec, "the program", Stored.of(self.secret, ""))
-        self.request.write_bytes(self.client.encrypt(executable.example))
+        self.secret, self.keys = write_keys(spec, "the program", folder, engine, insecure=True)
+        self.client = KeyHolder(spec, "the program", Stored.of(self.secret, ""), insecure=True)
+        self.request.write_bytes(self.client.encrypt(executable.example, spec.inputs))
 
     def run(self, keys=None, request=None, reply=None):
         command = [self.server, keys or self.keys, request or self.request, reply or self.reply]

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import kestrelc
-from tests.deploy.small_attention import TOLERANCE, error_of, high_scores, sample, tree
+from tests.deploy.small_attention import ALLOWED, TOLERANCE, error_of, high_scores, sample, tree
 
 COMMAND = [sys.executable, "-m", "kestrelc"]
 # Signals itself when the last bytes of its first file have been written.
@@ -34,25 +34,30 @@ def test_four_processes_and_a_server_without_the_secret(project, tmp_path):
     server.mkdir()
     shutil.move("attn.kc", server)
     steps = [
-        process("keygen attn.client.json -o keys/"),
-        process("encrypt attn.client.json --key keys/secret.key --input x.npz -o request.ct"),
+        process("keygen attn.client.json -o keys/ --insecure"),
+        process(
+            "encrypt attn.client.json --key keys/secret.key --input x.npz -o request.ct"
+            " --public keep --insecure"
+        ),
     ]
     for name in ("keys/eval.keys", "request.ct"):
         shutil.move(name, server)
     steps += [
         process("eval attn.kc --key eval.keys request.ct -o reply.ct", cwd=server),
-        process("decrypt attn.client.json --key keys/secret.key ../server/reply.ct -o y.npz"),
+        process(
+            "decrypt attn.client.json --key keys/secret.key ../server/reply.ct -o y.npz --insecure"
+        ),
     ]
     assert [(step.returncode, "INSECURE" in step.stderr) for step in steps] == [(0, True)] * 4
     assert error_of(np.load("y.npz"), sample(0)) <= TOLERANCE
 
 
 def test_several_requests_on_several_processes(cli, project):
-    secret, _ = kestrelc.keygen("attn.client.json", "keys")
-    kestrelc.encrypt("attn.client.json", secret, sample(0), "good.ct")
-    kestrelc.encrypt("attn.client.json", secret, high_scores(), "high.ct")
+    secret, _ = kestrelc.keygen("attn.client.json", "keys", insecure=True)
+    kestrelc.encrypt("attn.client.json", secret, sample(0), "good.ct", **ALLOWED)
+    kestrelc.encrypt("attn.client.json", secret, high_scores(), "high.ct", **ALLOWED)
     assert cli("eval attn.kc --key keys/eval.keys good.ct high.ct -o out --jobs 2").status == 0
-    decrypt = "decrypt attn.client.json --key keys/secret.key out/{0}.ct -o out/{0}.npz"
+    decrypt = "decrypt attn.client.json --key keys/secret.key out/{0}.ct -o out/{0}.npz --insecure"
     assert [cli(decrypt.format(name)).status for name in ("good", "high")] == [0, 3]
     assert error_of(np.load("out/good.npz"), sample(0)) <= TOLERANCE
     assert not (project / "out/high.npz").exists()
@@ -62,7 +67,7 @@ def test_several_requests_on_several_processes(cli, project):
 @pytest.mark.parametrize(
     ("sent", "line", "status"),
     [
-        (signal.SIGKILL, "keygen attn.client.json -o keys/", -signal.SIGKILL),
+        (signal.SIGKILL, "keygen attn.client.json -o keys/ --insecure", -signal.SIGKILL),
         (signal.SIGKILL, "attn.kdsl --insecure -o server/", -signal.SIGKILL),
         (signal.SIGINT, "run attn.kc --engine sim -o x.npz", 130),
     ],

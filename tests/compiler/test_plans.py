@@ -62,9 +62,9 @@ def test_bands_survive_their_files_under_real_encryption(tmp_path):
     program = kestrelc.compile_source(case.source, insecure=True)
     assert "bands" in program.plan["layouts"][0]
     stored, client_file = program.save(tmp_path / "bands.kc")
-    keys = kestrelc.keygen(client_file, tmp_path / "keys")
+    keys = kestrelc.keygen(client_file, tmp_path / "keys", insecure=True)
     client, server = (
-        kestrelc.Client(client_file, keys.secret),
+        kestrelc.Client(client_file, keys.secret, insecure=True),
         kestrelc.Server(stored, keys.evaluation),
     )
     arrays = case.draw(np.random.default_rng(0))

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 import kestrelc
-from tests.deploy.small_attention import ENGINES, SOURCE, sample
+from tests.deploy.small_attention import ALLOWED, ENGINES, SOURCE, sample
 
 
 @pytest.fixture(scope="session")
@@ -13,9 +13,9 @@ def small_program():
 
 def deploy(program, folder, engine):
     compiled, client = program.planned_for(engine).save(folder / "attn.kc")
-    secret, keys = kestrelc.keygen(client, folder / "keys", engine)
+    secret, keys = kestrelc.keygen(client, folder / "keys", engine, insecure=True)
     request, reply = folder / "request.ct", folder / "reply.ct"
-    kestrelc.encrypt(client, secret, sample(0), request)
+    kestrelc.encrypt(client, secret, sample(0), request, **ALLOWED)
     kestrelc.evaluate(compiled, keys, request, reply)
     return SimpleNamespace(
         engine=engine,

@@ -34,8 +34,15 @@ def main():
     folder.mkdir(parents=True)
     compiled = kestrelc.compile_source(SOURCE, tolerance=TOLERANCE, insecure=True)
     program, client = compiled.save(folder / "sample.kc")
-    secret, keys = kestrelc.keygen(client, folder / "vector")
-    kestrelc.encrypt(client, secret, INPUTS, request := folder / "vector" / "request.ct")
+    secret, keys = kestrelc.keygen(client, folder / "vector", insecure=True)
+    kestrelc.encrypt(
+        client,
+        secret,
+        INPUTS,
+        request := folder / "vector" / "request.ct",
+        public=["gain"],
+        insecure=True,
+    )
     kestrelc.evaluate(program, keys, request, folder / "vector" / "reply.ct")
     kestrelc.compile_source(DEEP, insecure=True, max_levels=18).save(folder / "deep.kc")
 

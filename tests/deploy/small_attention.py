@@ -13,6 +13,8 @@ score = dot(q, k, d) / 2 in [-0.6, 0.6]
 output out[t, d] = dot(softmax(where(keep > 0, score, -inf), s), v, s)
 """
 TOLERANCE = 1e-3
+# What its client must agree to.
+ALLOWED = {"public": ["keep"], "insecure": True}
 ENGINES = ["vector", pytest.param("openfhe", marks=pytest.mark.needs_openfhe), "seal"]
 
 

@@ -19,7 +19,12 @@ from tests.deploy.make_format_samples import EXPECTED, INPUTS, SAMPLES, TOLERANC
 def test_stored_files_open(version, engine):
     folder = SAMPLES / f"v{version}"
     try:
-        client = kestrelc.Client(folder / "sample.client.json", folder / engine / "secret.key")
+        client = kestrelc.Client(
+            folder / "sample.client.json",
+            folder / engine / "secret.key",
+            public=["gain"],
+            insecure=True,
+        )
     except kestrelc.KestrelError as error:
         if "the same version of tenseal" not in str(error):
             raise

@@ -12,11 +12,11 @@ import pytest
 
 import kestrelc
 from kestrelc.runtime import server as server_module
-from tests.deploy.small_attention import TOLERANCE, error_of, flip_bit, sample, tree
+from tests.deploy.small_attention import ALLOWED, TOLERANCE, error_of, flip_bit, sample, tree
 
 
 def write_requests(files, folder, count):
-    client = kestrelc.Client(files.client, files.secret)
+    client = kestrelc.Client(files.client, files.secret, **ALLOWED)
     paths = [folder / f"{seed}.ct" for seed in range(count)]
     for seed, path in enumerate(paths):
         path.write_bytes(client.encrypt(sample(seed)))
@@ -24,7 +24,7 @@ def write_requests(files, folder, count):
 
 
 def assert_correct(files, replies, count):
-    client = kestrelc.Client(files.client, files.secret)
+    client = kestrelc.Client(files.client, files.secret, **ALLOWED)
     errors = [error_of(client.decrypt(reply), sample(seed)) for seed, reply in enumerate(replies)]
     assert len(errors) == count and max(errors) <= TOLERANCE
 
@@ -64,7 +64,7 @@ def test_a_worker_process_keeps_its_keys(ours, tmp_path, single_threaded_childre
 def test_a_forked_worker_serves_or_says_why_it_cannot(deployed):
     server, client = (
         kestrelc.Server(deployed.program, deployed.keys),
-        kestrelc.Client(deployed.client, deployed.secret),
+        kestrelc.Client(deployed.client, deployed.secret, **ALLOWED),
     )
     server.evaluate(deployed.request)
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:

@@ -31,8 +31,9 @@ def error_with(ours, tmp_path):
             "encrypt": (files["client"], files["secret"], sample(0)),
             "decrypt": (files["client"], files["secret"], files["reply"]),
         }
+        options = {} if command == "evaluate" else {"insecure": True}
         with pytest.raises(kestrelc.KestrelError) as raised:
-            getattr(kestrelc, command)(*arguments[command], output)
+            getattr(kestrelc, command)(*arguments[command], output, **options)
         assert not isinstance(raised.value, kestrelc.OutOfRangeError)
         assert not output.exists()
         assert all(str(path) in str(raised.value) for path in replaced.values())
@@ -101,9 +102,9 @@ def test_a_file_of_the_wrong_kind(role, given, cause, ours, error_with):
 
 
 def test_a_key_from_another_release_of_seal(small_program, tmp_path):
-    secret, _ = kestrelc.keygen(small_program, tmp_path, "seal")
+    secret, _ = kestrelc.keygen(small_program, tmp_path, "seal", insecure=True)
     container = Container(io.BytesIO(secret.read_bytes()), "key")
     key = container.blobs()[0].read()
     secret.write_bytes(container_bytes(container.label, [Blob.of(key[:3] + b"\11\7" + key[5:])]))
     with pytest.raises(kestrelc.KestrelError, match=r"written by SEAL 9\.7"):
-        kestrelc.Client(small_program, secret)
+        kestrelc.Client(small_program, secret, insecure=True)

@@ -15,7 +15,7 @@ from kestrelc.runtime.client_file import client_file_bytes
 from kestrelc.runtime.container import HEADER_BYTES, Blob, Container, container_bytes
 from kestrelc.targets.vector import bootstrap_outline
 from tests.deploy.conftest import deploy
-from tests.deploy.small_attention import SOURCE, TOLERANCE, error_of, sample
+from tests.deploy.small_attention import ALLOWED, SOURCE, TOLERANCE, error_of, sample
 
 HEADING = 5
 
@@ -58,14 +58,16 @@ def test_damage_behind_right_checksums_reaches_no_kernel(
     monkeypatch.setattr("kestrelc.runtime.vector.circuit.Circuit.evaluate", pytest.fail)
     with pytest.raises(kestrelc.KestrelError, match=rf"{given[role].name}: it is damaged"):
         if role == "reply":
-            kestrelc.decrypt(files.client, files.secret, given["reply"])
+            kestrelc.decrypt(files.client, files.secret, given["reply"], insecure=True)
         else:
             kestrelc.Server(files.program, given["keys"]).evaluate(given["request"])
 
 
 def test_a_secret_that_is_not_ternary(files, tmp_path):
     with pytest.raises(kestrelc.KestrelError, match="not a ternary secret"):
-        kestrelc.Client(files.client, resealed(files.secret, lambda x: b"\2" + x[1:], tmp_path))
+        kestrelc.Client(
+            files.client, resealed(files.secret, lambda x: b"\2" + x[1:], tmp_path), **ALLOWED
+        )
 
 
 def test_a_request_with_a_ciphertext_of_another_level(files, tmp_path):
@@ -106,10 +108,8 @@ def weakened(spec):
     p, chain = spec.parameters, spec.parameters.chain
     deep = bootstrap_outline(outline(1 << 16), 40, 3)
     return {
-        "claims 128 bits, but has log QP": replace(spec, parameters=replace(p, security_bits=128)),
-        "sparse key would be weaker": replace(
-            spec, parameters=deep, keys=(SwitchingKey(TO_SPARSE, 2),)
-        ),
+        "its ring is": replace(spec, parameters=replace(p, security_bits=128)),
+        "sparse key has": replace(spec, parameters=deep, keys=(SwitchingKey(TO_SPARSE, 2),)),
         "the keys": replace(spec, keys=(SwitchingKey(2, 0),)),
         "the primes": replace(
             spec,
@@ -122,7 +122,7 @@ def weakened(spec):
 
 @pytest.mark.parametrize(
     "cause",
-    ["claims 128 bits, but has log QP", "sparse key would be weaker", "the keys", "the primes"],
+    ["its ring is", "sparse key has", "the keys", "the primes"],
 )
 def test_the_client_checks_its_parameters(cause, program, tmp_path):
     (client := tmp_path / "weak.client.json").write_bytes(
@@ -135,8 +135,8 @@ def test_the_client_checks_its_parameters(cause, program, tmp_path):
 CLIENT = """
 import sys, numpy, kestrelc
 client, folder, reply, secret = sys.argv[1:]
-kestrelc.keygen(client, folder)
-holder = kestrelc.Client(client, secret)
+kestrelc.keygen(client, folder, insecure=True)
+holder = kestrelc.Client(client, secret, public=["keep"], insecure=True)
 shapes = kestrelc.runtime.client.input_shapes(holder.spec)
 holder.encrypt({name: numpy.zeros(shape) for name, shape in shapes.items()})
 holder.decrypt(reply)
@@ -150,9 +150,9 @@ def test_the_client_never_loads_a_kernel(files, tmp_path):
 
 
 def test_clients_share_one_copy_of_the_weights(program, files, tmp_path):
-    secret, keys = kestrelc.keygen(files.client, tmp_path)
+    secret, keys = kestrelc.keygen(files.client, tmp_path, insecure=True)
     parties = [
-        (kestrelc.Client(program, a), kestrelc.Server(files.program, b))
+        (kestrelc.Client(program, a, **ALLOWED), kestrelc.Server(files.program, b))
         for a, b in ((secret, keys), (files.secret, files.keys))
     ]
     for seed, (client, server) in enumerate(parties * 2):

@@ -1,9 +1,11 @@
 """OpenFHE's binary serialisation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from kestrelc.runtime.container import Blob
 from kestrelc.runtime.engines.openfhe_engine import OpenFHE
+from kestrelc.runtime.engines.openfhe_process import OPENFHE_PROCESS
 from kestrelc.runtime.engines.protocol import Ciphertext
 from kestrelc.runtime.scratch import named_copy, saved_by_name
 
@@ -22,21 +24,29 @@ class OpenFHECodec:
     def save_secret_key(self) -> Iterator[Blob]:
         yield Blob.of(self._fhe.Serialize(self._engine.secret_key, self._binary))
 
+    @OPENFHE_PROCESS.turn()
     def load_secret_key(self, blob: Blob) -> None:
         self._engine.secret_key = self._fhe.DeserializePrivateKeyString(blob.read(), self._binary)
 
     def save_evaluation_keys(self) -> Iterator[Blob]:
         cc, tag = self._engine.cc, self.name_key_set()
-        yield from saved_by_name(lambda name: cc.SerializeEvalMultKey(name, self._binary, tag))
-        if cc.GetExistingEvalAutomorphismKeyIndices(tag):
-            yield from saved_by_name(
-                lambda name: cc.SerializeEvalAutomorphismKey(name, self._binary, tag)
-            )
+        with OPENFHE_PROCESS.turn():
+            rotates = bool(cc.GetExistingEvalAutomorphismKeyIndices(tag))
+
+        @OPENFHE_PROCESS.turn()
+        def save(serialize: Callable[..., object], name: str) -> None:
+            serialize(name, self._binary, tag)
+
+        yield from saved_by_name(partial(save, cc.SerializeEvalMultKey))
+        if rotates:
+            yield from saved_by_name(partial(save, cc.SerializeEvalAutomorphismKey))
         else:
             yield Blob.of(b"")
 
+    @OPENFHE_PROCESS.turn()
     def load_evaluation_keys(self, key_set: str, blobs: Sequence[Blob]) -> None:
         cc, (relinearization, rotations) = self._engine.cc, blobs
+        self._engine.claim_keys(key_set)
         # Loading a relinearisation key twice throws. It comes last, so it vouches for the others.
         if key_set in cc.GetAllEvalMultKeys():
             return
@@ -49,6 +59,7 @@ class OpenFHECodec:
     def save_ciphertext(self, x: Ciphertext) -> Iterator[Blob]:
         yield Blob.of(self._fhe.Serialize(x, self._binary))
 
+    @OPENFHE_PROCESS.turn()
     def load_ciphertext(self, blob: Blob) -> Ciphertext:
         # Most of the time would go on tables for a context that is then dropped for ours.
         self._fhe.DisablePrecomputeCRTTablesAfterDeserializaton()

@@ -5,12 +5,15 @@ from collections.abc import Callable
 from functools import cache
 
 from kestrelc.errors import KestrelError
+from kestrelc.ir.security import weakness
 from kestrelc.ir.spec import ClientSpec
-from kestrelc.runtime.engines.openfhe_engine import OpenFHE, load_openfhe
+from kestrelc.runtime.engines.openfhe_engine import OpenFHE
+from kestrelc.runtime.engines.openfhe_process import load_openfhe
 from kestrelc.runtime.engines.protocol import Engine
 from kestrelc.runtime.engines.seal_engine import SEAL
 from kestrelc.runtime.engines.simulator import Simulator
 from kestrelc.runtime.engines.vector_engine import VectorEngine
+from kestrelc.targets.primes import MAX_FIRST_BITS, suit_ring
 
 ENGINES: dict[str, Callable[[ClientSpec], Engine]] = {
     "vector": VectorEngine,
@@ -64,12 +67,31 @@ def _mention_fallback() -> None:
     print(f"kestrelc: OpenFHE does not load here, so using SEAL; {GET_OPENFHE}", file=sys.stderr)
 
 
-def open_engine(spec: ClientSpec, name: str | None = None) -> Engine:
-    """An engine with the program's parameters and no keys."""
+def choose_engine(spec: ClientSpec, name: str | None = None) -> str:
+    """`name` or the default, if it loads here and can run the program."""
     chosen = name or default_engine(spec)
     if chosen in ENGINES:
         check_planned(spec, chosen)
     check_available(chosen)
     if name is None and chosen != spec.parameters.target:
         _mention_fallback()
+    return chosen
+
+
+def _check_sound(spec: ClientSpec, name: str) -> None:
+    """The libraries do not check all of this, and the table of secure sizes assumes it."""
+    p = spec.parameters
+    if name != "vector" and not suit_ring(p.primes, p.ring_dim, MAX_FIRST_BITS):
+        raise KestrelError("the program is damaged: its moduli are not distinct primes of its ring")
+    if any(abs(step) >= p.ring_dim for step in spec.rotations):
+        raise KestrelError("the program is damaged: it has a rotation that is longer than its ring")
+    if p.security_bits and (reason := weakness(spec, name)):
+        raise KestrelError(f"the program claims {p.security_bits}-bit security, but {reason}")
+
+
+def open_engine(spec: ClientSpec, name: str | None = None) -> Engine:
+    """An engine with the program's parameters and no keys."""
+    chosen = choose_engine(spec, name)
+    if chosen != "sim":
+        _check_sound(spec, chosen)
     return ENGINES[chosen](spec)

@@ -1,10 +1,9 @@
 """The engine on OpenFHE's Python package."""
 
-import ctypes
-import os
-import weakref
-from collections.abc import Sequence
-from functools import cache
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -13,25 +12,17 @@ import numpy as np
 from kestrelc.errors import KestrelError
 from kestrelc.ir.spec import Parameters, refreshed_level
 from kestrelc.ir.tensor import Array
+from kestrelc.runtime.engines.openfhe_process import (
+    OPENFHE_PROCESS,
+    Claim,
+    erase_key_set,
+    load_openfhe,
+    load_openmp,
+)
 from kestrelc.runtime.engines.protocol import Ciphertext, Plaintext
 
 # Each holds ciphertexts of its own, and past this OpenMP makes as good a use of the cores.
 MAX_WORKERS = 4
-
-
-@cache
-def load_openfhe() -> Any:
-    # OpenMP's default is to spin for long, which is 20 times slower when a core is busy.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
-    import openfhe
-
-    # Every operation frees megabytes. Unless malloc keeps them, in one heap for all the threads,
-    # the next one faults them in again.
-    mmap_threshold, trim_threshold, top_pad, arenas = -3, -1, -2, -8
-    settings = {mmap_threshold: 1 << 25, trim_threshold: 1 << 30, top_pad: 1 << 24, arenas: 1}
-    for option, value in settings.items():
-        ctypes.CDLL(None).mallopt(option, value)
-    return openfhe
 
 
 class OpenFHE:
@@ -42,19 +33,19 @@ class OpenFHE:
     """
 
     name = "openfhe"
-    _alive = 0
 
+    @OPENFHE_PROCESS.turn()
     def __init__(self, parameters: Parameters) -> None:
         self.fhe = load_openfhe()
         self.parameters = parameters
-        self._openmp = ctypes.CDLL("libgomp.so.1")
+        self._openmp = load_openmp()
         self._cores: int = self._openmp.omp_get_max_threads()
         self.workers = min(self._cores, MAX_WORKERS)
         self.cc = self._context()
         self.secret_key: Any = None
         self._check_parameters()
-        OpenFHE._alive += 1
-        weakref.finalize(self, OpenFHE._release, self.fhe, self.cc)
+        self._keys: Claim | None = None
+        self._transforms: Claim | None = None
 
     def _context(self) -> Any:
         fhe, p = self.fhe, self.parameters
@@ -72,47 +63,66 @@ class OpenFHE:
         cc = fhe.GenCryptoContext(wanted)
         for feature in (fhe.PKE, fhe.KEYSWITCH, fhe.LEVELEDSHE, fhe.ADVANCEDSHE, fhe.FHE):
             cc.Enable(feature)
-        if p.bootstrapping:
-            cc.EvalBootstrapSetup([p.bootstrapping.transform_levels] * 2, [0, 0], p.slots)
         return cc
 
     def _check_parameters(self) -> None:
+        """Both the scales and the security were worked out from the plan's primes."""
         p = self.parameters
-        zeros = [self.encode(np.zeros(2), level, 1) for level in range(len(p.primes))]
+        zeros = [self.encode(np.zeros(2), level, 1) for level in range(p.levels + 1)]
         moduli = [1, *(plain.GetElementModulus() for plain in zeros)]
         primes = tuple(upper // lower for lower, upper in pairwise(moduli))
-        if (self.cc.GetRingDimension(), primes) != (p.ring_dim, p.primes):
+        # A plan that bootstraps gives only their sizes.
+        sizes = zip(primes, [p.first_bits, *[p.scale_bits] * p.levels], strict=True)
+        near = sum(abs(math.log2(prime) - bits) for prime, bits in sizes) < 0.01
+        if self.cc.GetRingDimension() != p.ring_dim or not (
+            primes == p.primes if p.primes else near
+        ):
             raise KestrelError(
                 "this OpenFHE chose another ring or other primes than the program was planned for",
                 hint="install version 1.6.1 of the openfhe package",
             )
 
-    @staticmethod
-    def _release(fhe: Any, cc: Any) -> None:
-        """Keys live in global maps that can only be cleared whole."""
-        OpenFHE._alive -= 1
-        if not OpenFHE._alive:
-            fhe.ClearEvalMultKeys()
-            cc.ClearEvalAutomorphismKeys()
-            fhe.ReleaseAllContexts()
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """For making keys or evaluating. Equal parameters give one context, which has room for
+        the transforms of only one kind of bootstrap."""
+        with OPENFHE_PROCESS.turn():
+            if settings := self.parameters.bootstrapping:
+                held = self._transforms = OPENFHE_PROCESS.claim(
+                    self.cc, self.cc.ClearBootstrapPrecom
+                )
+                if held.content != (budget := [settings.transform_levels] * 2):
+                    held.content = None
+                    self.cc.EvalBootstrapSetup(budget, [0, 0], self.parameters.slots)
+                    held.content = budget
+            yield
+
+    def claim_keys(self, tag: str) -> None:
+        self._keys = OPENFHE_PROCESS.claim(tag, partial(erase_key_set, tag))
 
     def share_cores(self, among: int) -> None:
+        # A new thread starts with the environment's count, which need not be this engine's.
+        self._openmp.omp_set_num_threads(self._cores)
         # OpenFHE names its own thread counts, so the only way to get one is to allow no teams.
         self._openmp.omp_set_max_active_levels(int(self._cores >= 2 * min(among, self.workers)))
 
     def generate_keys(self, rotations: Sequence[int], conjugates: bool) -> None:
-        self.secret_key = self.cc.KeyGen().secretKey
-        self.cc.EvalMultKeyGen(self.secret_key)
-        if self.parameters.bootstrapping:
-            self.cc.EvalBootstrapKeyGen(self.secret_key, self.parameters.slots)
-        if rotations:
-            self.cc.EvalRotateKeyGen(self.secret_key, list(rotations))
-        if conjugates:
-            self.cc.EvalAutomorphismKeyGen(self.secret_key, [2 * self.parameters.ring_dim - 1])
+        with self.turn():
+            key = self.secret_key = self.cc.KeyGen().secretKey
+            self.claim_keys(key.GetKeyTag())
+            self.cc.EvalMultKeyGen(key)
+            if self.parameters.bootstrapping:
+                self.cc.EvalBootstrapKeyGen(key, self.parameters.slots)
+            if rotations:
+                self.cc.EvalRotateKeyGen(key, list(rotations))
+            if conjugates:
+                self.cc.EvalAutomorphismKeyGen(key, [2 * self.parameters.ring_dim - 1])
 
+    @OPENFHE_PROCESS.turn()
     def encrypt(self, values: Array, level: int) -> Ciphertext:
         return self.cc.Encrypt(self.secret_key, self.encode(values, level, 1))
 
+    @OPENFHE_PROCESS.turn()
     def decrypt(self, x: Ciphertext) -> Array:
         return np.array(self.cc.Decrypt(x, self.secret_key).GetCKKSPackedValueArray())
 
