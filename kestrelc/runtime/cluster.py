@@ -5,24 +5,30 @@ worker once, including one that joins late or replaces a dead one.
 """
 
 import asyncio
+import os
 import secrets
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import dask
-from distributed import Client, KilledWorker, WorkerPlugin, get_worker
+from dask.system import CPU_COUNT
+from distributed import Client, KilledWorker, SchedulerPlugin, WorkerPlugin, get_worker
+from distributed.comm.addressing import get_address_host
 
 from kestrelc.errors import KestrelError
 from kestrelc.runtime.atomic import file_errors
+from kestrelc.runtime.engines.openfhe_process import openmp_threads
 from kestrelc.runtime.server import Responder, replies_in_order
 from kestrelc.runtime.stored import Pairing, Stored
 
 PIECE_BYTES = 64 << 20
 WAIT_FOR_WORKER_SECONDS = 120
 REQUESTS_AHEAD_PER_WORKER = 4
+LAST_PIECE_SECONDS = 5
 
 
 class _Piece(WorkerPlugin):
@@ -44,28 +50,62 @@ class _Piece(WorkerPlugin):
 
 
 class _Service(WorkerPlugin):
-    def __init__(self, name: str, pairing: Pairing) -> None:
-        self._name, self._pairing = name, pairing
+    def __init__(self, name: str, pairing: Pairing, workers_by_host: Mapping[str, int]) -> None:
+        self._name, self.pairing, self._workers_by_host = name, pairing, workers_by_host
 
     def setup(self, worker: Any) -> None:
-        stem, pairing = Path(worker.local_directory, self._name), self._pairing
+        stem, pairing = Path(worker.local_directory, self._name), self.pairing
         program = Stored(stem.with_suffix(".kc"), pairing.program_origin)
         keys = Stored(stem.with_suffix(".keys"), pairing.key_origin)
         self.respond = Responder(program, keys, pairing)
+        neighbours = self._workers_by_host.get(get_address_host(worker.address), 1)
+        self.cores: int = min(CPU_COUNT, max(worker.state.nthreads, CPU_COUNT // neighbours))
 
 
 def _respond(service: str, request: Stored) -> bytes:
     plugin = get_worker().plugins[service]
     assert isinstance(plugin, _Service)
+    # Dask sets this, expecting a task for each core. But a worker takes one request at a time.
+    if plugin.pairing.key.engine == "openfhe" and os.environ.get("OMP_NUM_THREADS") == "1":
+        with openmp_threads(plugin.cores):
+            return plugin.respond(request)
     return plugin.respond(request)
 
 
-def _plugins(name: str, responder: Responder) -> Iterator[tuple[str, WorkerPlugin]]:
+async def _withdraw(name: str, dask_scheduler: Any) -> None:
+    """Runs on the scheduler, and takes a caller's program and keys from it and every worker."""
+    for plugin in [x for x in dask_scheduler.worker_plugins if x.startswith(name)]:
+        # The caller and its watcher may both be at work.
+        with suppress(ValueError):
+            await dask_scheduler.unregister_worker_plugin(None, plugin)
+
+
+class _Watcher(SchedulerPlugin):
+    """Clears up after a caller that was killed, or lost its connection."""
+
+    def __init__(self, name: str, caller: str) -> None:
+        self.name, self._caller = name, caller
+
+    def remove_client(self, scheduler: Any, client: str) -> None:
+        if client == self._caller:
+            scheduler.loop.add_callback(self._clear_up, scheduler)
+
+    async def _clear_up(self, scheduler: Any) -> None:
+        await _withdraw(self.name, scheduler)
+        # A last piece may still be arriving, on a connection of its own.
+        await asyncio.sleep(LAST_PIECE_SECONDS)
+        await _withdraw(self.name, scheduler)
+        scheduler.remove_plugin(self.name)
+
+
+def _plugins(
+    name: str, responder: Responder, workers: Iterable[str]
+) -> Iterator[tuple[str, WorkerPlugin]]:
     for file, stored in ((f"{name}.kc", responder.program), (f"{name}.keys", responder.keys)):
         with stored.open() as stream:
             for index, content in enumerate(iter(partial(stream.read, PIECE_BYTES), b"")):
                 yield f"{file}-{index}", _Piece(file, index * PIECE_BYTES, content)
-    yield name, _Service(name, responder.pairing)
+    yield name, _Service(name, responder.pairing, Counter(map(get_address_host, workers)))
 
 
 def replies_from_cluster(
@@ -82,8 +122,9 @@ def replies_from_cluster(
             client.wait_for_workers(1, timeout=WAIT_FOR_WORKER_SECONDS)
         except (ValueError, asyncio.TimeoutError) as error:
             raise KestrelError(f"cannot use the Dask scheduler at {address}: {error}") from None
-        for plugin_name, plugin in _plugins(name, responder):
-            cleanup.callback(client.unregister_worker_plugin, plugin_name)
+        client.register_plugin(_Watcher(name, client.id))
+        cleanup.callback(client.run_on_scheduler, _withdraw, name)
+        for plugin_name, plugin in _plugins(name, responder, client.nthreads()):
             client.register_plugin(plugin, name=plugin_name)
         in_memory = (Stored(request.read(), request.origin) for request in requests)
         ahead = REQUESTS_AHEAD_PER_WORKER * max(1, len(client.nthreads()))
