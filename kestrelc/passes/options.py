@@ -11,7 +11,7 @@ from kestrelc.targets import TARGETS
 @dataclass(frozen=True)
 class Options:
     tolerance: float = 1e-3
-    # Whether that replaces the tolerances in the source too, and not only the default.
+    # Whether that replaces the source's own tolerances too.
     overrides: bool = False
     margin: float = 0.15
     exp_degree: int | None = None

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from pathlib import Path
@@ -107,7 +107,7 @@ def _compile_errors() -> Iterator[None]:
 def make_options(**options: Any) -> Options:
     if isinstance(size := options.get("max_memory"), str):
         options["max_memory"] = size_in_bytes(size)
-    defaults = {field.name: field.default for field in fields(Options)}
+    defaults = {name: getattr(Options, name) for name in CompileOptions.__annotations__}
     for name, value in options.items():
         if name not in defaults:
             close = difflib.get_close_matches(name, defaults, n=1) or list(defaults)
@@ -118,7 +118,7 @@ def make_options(**options: Any) -> Options:
             expect(value, str, name, f"a name such as {default!r}")
         elif value is not default:
             expect(value, Real, name, "a number")
-    return Options(**options)
+    return Options(**options, overrides="tolerance" in options)
 
 
 def _compile(
@@ -139,6 +139,7 @@ def _compile(
             made_from=paths_among(file, calibrate),
             progress=progress,
             replan=partial(planned, source, calibration),
+            sample=compiled.first_sample,
         )
 
     with _compile_errors():

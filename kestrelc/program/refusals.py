@@ -4,15 +4,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
-import numpy as np
-
 from kestrelc.backend.client_spec import check_of
 from kestrelc.errors import OutOfRangeError
 from kestrelc.ir.evaluate import trace
 from kestrelc.ir.executable import Executable
 from kestrelc.ir.tensor import Array
 from kestrelc.passes.calibrate.intervals import Fence
-from kestrelc.runtime.client import _enforce
+from kestrelc.runtime.client import enforce_on
 
 
 @contextmanager
@@ -25,8 +23,5 @@ def explaining(executable: Executable, sample: Mapping[str, Array]) -> Iterator[
             for node, _, value in trace(executable.fitted, sample):
                 if node.op == "guard":
                     lo, hi = getattr(Fence.of(node), ends)
-                    positions = dict(
-                        zip(value.axes, np.indices(value.array.shape, sparse=True), strict=True)
-                    )
-                    _enforce(replace(check_of(node), lo=lo, hi=hi), value.array, positions)
+                    enforce_on(replace(check_of(node), lo=lo, hi=hi), value)
         raise

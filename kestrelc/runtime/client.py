@@ -27,9 +27,7 @@ def make_request(spec: ClientSpec, engine: Engine, arrays: Mapping[str, Array]) 
     values = _cleartext_values(spec, arrays)
     for check in spec.checks:
         if check.step is not None:
-            tensor = values[check.step]
-            positions = np.indices(tensor.array.shape, sparse=True)
-            _enforce(check, tensor.array, dict(zip(tensor.axes, positions, strict=True)))
+            enforce_on(check, values[check.step])
 
     def pack(packing: Packing) -> Array:
         vector = gather(values[packing.step], packing.placement, spec.sizes, spec.parameters.slots)
@@ -95,6 +93,11 @@ def _not_finite(spec: ClientSpec, values: Sequence[Tensor], index: int) -> OutOf
         f"a value that is computed from {names} is NaN or infinite:"
         f" it comes from {cause if spoilt[index] else 'a mask or an overflow'}"
     )
+
+
+def enforce_on(check: Check, tensor: Tensor) -> None:
+    positions = np.indices(tensor.array.shape, sparse=True)
+    _enforce(check, tensor.array, dict(zip(tensor.axes, positions, strict=True)))
 
 
 def _enforce(check: Check, values: Array, positions: Mapping[str, Array]) -> None:

@@ -15,7 +15,14 @@ from kestrelc.passes.pack.layout import width
 from kestrelc.passes.pack.shapes import Shape
 from kestrelc.passes.pack.structure import Structure
 
-EXACT_PASSES = ("recognize_softmax", "simplify", "fuse_chains", "calibrate", "replace_max", "mask_after_exp")
+EXACT_PASSES = (
+    "recognize_softmax",
+    "simplify",
+    "fuse_chains",
+    "calibrate",
+    "replace_max",
+    "mask_after_exp",
+)
 
 
 @cache

@@ -10,6 +10,7 @@ from attention_cases import Case, attention, build, runner
 import kestrelc
 from kestrelc.approx.inverse import Inverse
 from kestrelc.ir.evaluate_slots import evaluate_slots
+from kestrelc.passes.options import Options
 from kestrelc.passes.pack import pack
 from kestrelc.passes.pack.structure import Structure
 
@@ -89,7 +90,7 @@ def test_a_projection_wraps_into_padding():
     graph = build(source, insecure=True).graphs["fit_polynomials"].rewrite()
     products = []
     for copy_bits in (0, 2):
-        packed = pack(graph, Structure(graph), [], 1024, False, True, copy_bits)
+        packed = pack(graph, Structure(graph), [], 1024, False, Options(), copy_bits)
         found = evaluate_slots(packed, {"x": x})["y"]
         assert np.allclose(found, x @ np.sin(7 * m * m + np.arange(12) * m) / 10)
         products.append(sum(len(node.args) for node in packed.find("weighted")))

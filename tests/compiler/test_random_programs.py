@@ -92,7 +92,9 @@ def test_packing_and_scheduling_keep_the_meaning(seed):
     writer = Writer(rng)
     text = writer.program()
     source, samples = parse_source(text), [writer.sample() for _ in range(16)]
-    graph = calibrate(fuse_chains(simplify(recognize_softmax(source))), samples, options, lambda _: None)
+    graph = calibrate(
+        fuse_chains(simplify(recognize_softmax(source))), samples, options, lambda _: None
+    )
     graph = budget_error(graph, gains_of(graph, options), options)[0]
     fitted = fit_polynomials(mask_after_exp(replace_max(graph)))
     expected = evaluate(fitted, samples[0])

@@ -78,7 +78,7 @@ def _play(node: Value) -> float | None:
         return Fence.of(node).play
     if node.op == "softmax":
         lo, hi = node.info.note.range or (0, np.inf)
-        return SCORE_ROOM / 4 if node.info.note.record else OVERREACH * max(hi - lo, 1e-3)
+        return SCORE_ROOM / 8 if node.info.note.record else OVERREACH * max(hi - lo, 1e-3)
     if node.op in FITTED:
         return float(
             min(node.info.note.play(is_relative(node)), 0.1 if node.op == "exp" else np.inf)

@@ -31,14 +31,14 @@ class Fence(NamedTuple):
 
     @property
     def play(self) -> float:
-        """The error that a value may carry. The other half of the room is the guard's own."""
-        return min(self.sure[0] - self.limits[0], self.limits[1] - self.sure[1]) / 2
+        """The error that a value may carry. The rest of the room is the guard's own."""
+        return min(self.sure[0] - self.limits[0], self.limits[1] - self.sure[1]) / 4
 
     @property
     def safe(self) -> Range:
         """What is accepted in fact: `sure`, with the error that a value may carry."""
         (lo, hi), (least, most) = self
-        return (lo + least) / 2, (hi + most) / 2
+        return least - (least - lo) / 4, most + (hi - most) / 4
 
     def strain(self, values: Array) -> float:
         """How far out `values` reach: 0 at the ends of `sure`, and 1 at those of `safe`."""
