@@ -11,13 +11,15 @@ from collections import Counter
 from collections.abc import Mapping
 
 from kestrelc.ir.tensor_graph import TensorGraph, Value
-from kestrelc.passes.budget.functions import FunctionPlan, plan_function
-from kestrelc.passes.budget.gains import Gain, approximated
+from kestrelc.passes.budget.functions import FunctionPlan, UnreachableError, plan_function
+from kestrelc.passes.budget.gains import Gain, approximated, chain_length
 from kestrelc.passes.budget.softmax import SoftmaxPlan, plan_softmax
 from kestrelc.passes.options import Options
 
 # The rest, and whatever the approximations leave of this, is for noise and rounding.
 APPROXIMATION_SHARE = 0.8
+# Past this gain, the fault lies with what follows an approximation.
+BLAMELESS_GAIN = 1e5
 
 
 def rounding_step(tolerance: float) -> float:
@@ -29,12 +31,7 @@ def budget_error(
 ) -> list[TensorGraph]:
     sites = [node for node in graph if approximated(node)]
     share = APPROXIMATION_SHARE * options.tolerance / max(len(sites), 1)
-    choices: dict[Value, list[SoftmaxPlan] | list[FunctionPlan]] = {
-        node: plan_softmax(node, graph.sizes[node["axis"]], share, gains[node], options)
-        if node.op == "softmax"
-        else [plan_function(node, share, gains[node].aligned, options)]
-        for node in sites
-    }
+    choices = {node: _choices(graph, node, share, gains[node], options) for node in sites}
 
     def alternative(rank: int) -> TensorGraph:
         copy = graph.rewrite()
@@ -45,6 +42,22 @@ def budget_error(
         return copy
 
     return [alternative(rank) for rank in range(max(map(len, choices.values()), default=1))]
+
+
+def _choices(
+    graph: TensorGraph, node: Value, share: float, gain: Gain, options: Options
+) -> list[SoftmaxPlan] | list[FunctionPlan]:
+    try:
+        if node.op == "softmax":
+            return plan_softmax(node, graph.sizes[node["axis"]], share, gain, options)
+        return [plan_function(node, share, gain.aligned, options)]
+    except UnreachableError:
+        if gain.aligned < BLAMELESS_GAIN:
+            raise
+        raise UnreachableError(
+            f"what follows {node.info.place} magnifies an error there up to {gain.aligned:.0e} times,"
+            f" in a chain of {chain_length(graph)} approximations"
+        ) from None
 
 
 def planned(graph: TensorGraph) -> list[Value]:

@@ -63,7 +63,7 @@ def gains_of(
             # An approximation's own steps must not drown in noise either, however little it counts.
             size = node.info.bound if node.op in FITTED else 1.0
             own = options.tolerance / (0.02 * size) if approximated(node) and size else 0.0
-            gains[node] = np.maximum(gains[node], own)
+            gains[node] = np.maximum(gains[node], [0, own])
         for position, arg in enumerate(node.args):
             if arg.info.secret and gains[node].any():
                 gains[arg] += _passed_back(graph, node, position, gains[node], options.tolerance)

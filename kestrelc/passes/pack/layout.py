@@ -92,7 +92,7 @@ class Grid:
     ) -> "Grid":
         """Filled from the longest of `features`, whose first bit goes in `imag` if `paired`."""
         longest = by_size(features, sizes)
-        imag = (longest[0], 0) if paired and longest else None
+        imag = (longest[0], 0) if paired and longest and (longest[0], 0) not in self.bits else None
         return Grid(self.bits, imag).filled(longest, sizes, free)
 
     def for_reader(self, axes: Sequence[str]) -> "Grid":
