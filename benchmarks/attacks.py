@@ -1,7 +1,7 @@
 """Tries to get a wrong answer accepted.
 
     python -m benchmarks.attacks [--attempts N] [--engine sim] [--target vector]
-        [--workload NAME] [--unlike-text]
+        [--workload NAME] [--unlike-text] [--witnesses]
 
 Each attack bends a good input by some strength. The strength is doubled until the guard objects,
 and then bisected, so that most attempts land just inside or just outside what it accepts.
@@ -156,6 +156,7 @@ def main() -> None:
     parser.add_argument("--target", default="vector")
     parser.add_argument("--workload", default="narrow")
     parser.add_argument("--unlike-text", action="store_true", help="needs the import extra")
+    parser.add_argument("--witnesses", action="store_true", help="in place of a verdict")
     args = parser.parse_args()
 
     samples, good = (
@@ -163,7 +164,7 @@ def main() -> None:
     )
     source = workloads.source_of(args.workload, samples)
     calibration = None if args.workload == "narrow" else samples
-    program = kestrelc.compile_source(source, calibration, target=args.target)
+    program = workloads.compile_core(source, calibration, not args.witnesses, target=args.target)
     campaign, table = Campaign(program, args.engine), Table()
     campaign.run(good, args.attempts)
     for kind, arrays in unlike_text(args.workload) if args.unlike_text else ():

@@ -1,6 +1,6 @@
 """Compiles the attention core of every layer of four models, and counts what each refuses.
 
-    python -m benchmarks.layers [MODEL...] [--target openfhe]
+    python -m benchmarks.layers [MODEL...] [--target openfhe] [--witnesses]
 
 64 tokens, default options, 128 calibration samples and 100 held-out ones, on the simulator.
 """
@@ -9,18 +9,26 @@ import argparse
 import multiprocessing
 import os
 
-import kestrelc
 from benchmarks.tables import Table
-from benchmarks.workloads import MODELS, Arrays, activations, core_source, english, mask_of, split
+from benchmarks.workloads import (
+    MODELS,
+    Arrays,
+    activations,
+    compile_core,
+    core_source,
+    english,
+    mask_of,
+    split,
+)
 
 TOKENS = 64
 
 
-def measure(job: tuple[str, str, int, Arrays]) -> dict[str, object]:
-    target, model, layer, arrays = job
+def measure(job: tuple[argparse.Namespace, str, int, Arrays]) -> dict[str, object]:
+    args, model, layer, arrays = job
     parts = split(arrays)
     source = core_source(arrays, mask_of(model))
-    program = kestrelc.compile_source(source, calibrate=parts["calibration"], target=target)
+    program = compile_core(source, parts["calibration"], not args.witnesses, target=args.target)
     plan, checked = program.plan, program.check(parts["held_out"])
     return {
         "Model": model,
@@ -36,13 +44,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--target", default="vector")
+    parser.add_argument("--witnesses", action="store_true", help="in place of a verdict")
     args = parser.parse_args()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     every_layer, results = Table(), {}
     with multiprocessing.get_context("spawn").Pool() as pool:
         for model in args.models:
             layers = enumerate(activations(model, english(TOKENS), TOKENS))
-            for row in pool.imap(measure, [(args.target, model, *layer) for layer in layers]):
+            for row in pool.imap(measure, [(args, model, *layer) for layer in layers]):
                 every_layer.row(row)
                 results.setdefault(model, []).append(row)
     by_model = Table()

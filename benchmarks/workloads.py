@@ -7,6 +7,7 @@ writes workloads/NAME.{calibration,held_out,input}.npz. All but `narrow` need th
 
 import random
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -14,6 +15,8 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 import numpy as np
+
+import kestrelc
 
 FOLDER = Path("workloads")
 CALIBRATION, HELD_OUT = 128, 100
@@ -64,6 +67,17 @@ def source_of(name: str, arrays: Arrays) -> str:
         example = Path(__file__).parents[1] / "examples" / "attn.kdsl"
         return example.read_text().replace("(g kv)", "(kv g)")
     return core_source(arrays, mask_of(WORKLOADS[name][0]))
+
+
+def compile_core(source: str, calibration: Arrays | None, verdict: bool, **options):
+    """A core has no weights, and so sends witnesses. A loaded weight of 1 gives it a verdict."""
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(Path(folder, "one.npy"), 1.0)
+        weighted = f'const one = load("one.npy")\n{source.rstrip()} * one\n'
+        chosen = weighted if verdict else source
+        program = kestrelc.compile_source(chosen, calibration, directory=folder, **options)
+    assert program.plan["verdict"] == (verdict and program.plan["guard"])
+    return program
 
 
 def english(tokens: int) -> list[str]:

@@ -23,6 +23,7 @@ from kestrelc.passes.options import Options
 from kestrelc.passes.planning import Plan
 from kestrelc.targets import TARGETS, target_of
 from kestrelc.targets.usage import Usage, overhead
+from kestrelc.units import size_text
 
 ENOUGH_SAMPLES = 64
 HIGH_REFUSAL_RATE = 0.05
@@ -41,6 +42,13 @@ def summary(plan: Plan, graph: SlotGraph, samples: int, options: Options) -> dic
     stages: dict[str, list[Cipher]] = {}
     for node in graph:
         stages.setdefault(node.info.stage, []).append(node)
+    engines = [p.target, *["seal"] * _suits_seal(p), "sim"]
+    warnings = _warnings(calibration, options)
+    if "seal" in engines and (needed := _seal_bytes(p, usage)) > options.max_memory:
+        engines.remove("seal")
+        warnings.append(
+            f"only OpenFHE can run this plan: SEAL would need {size_text(needed)} of memory"
+        )
     cache_bytes = usage.cache_bytes(p, options.max_memory)
     return {
         **{
@@ -75,9 +83,9 @@ def summary(plan: Plan, graph: SlotGraph, samples: int, options: Options) -> dic
         "error_by_source": errors,
         "guard": options.guard,
         "verdict": any(x["sink"].op == "verdict" for x in graph.find("reply")),
-        "engines": [p.target, *["seal"] * _also_on_seal(p, usage, options), "sim"],
+        "engines": engines,
         "layouts": graph.layouts,
-        "warnings": _warnings(calibration, options),
+        "warnings": warnings,
         "calibration": calibration,
         "approximations": [entry for node in planned(budgeted) for entry in _approximations(node)],
         "stages": [
@@ -105,12 +113,13 @@ def summary(plan: Plan, graph: SlotGraph, samples: int, options: Options) -> dic
     }
 
 
-def _also_on_seal(p: Parameters, usage: Usage, options: Options) -> bool:
+def _suits_seal(p: Parameters) -> bool:
+    return p.target == "openfhe" and not p.bootstrapping
+
+
+def _seal_bytes(p: Parameters, usage: Usage) -> int:
     """SEAL can take OpenFHE's primes, but its keys are larger."""
-    if p.target != "openfhe" or p.bootstrapping:
-        return False
-    there = TARGETS["seal"].typical(replace(p, target="seal"))
-    return usage.working_bytes(there) <= options.max_memory
+    return usage.working_bytes(TARGETS["seal"].typical(replace(p, target="seal")))
 
 
 def _site(graph: SlotGraph, node: Cipher) -> dict[str, str]:

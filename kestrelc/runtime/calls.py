@@ -41,7 +41,7 @@ class Cleartext(NamedTuple):
             values = values * vectors[self.vector].period()
         if self.public is not None:
             given = public_vectors[self.public]
-            values = np.resize(values, len(given)) * given
+            values = np.tile(values, len(given) // len(values)) * given
         return values
 
 

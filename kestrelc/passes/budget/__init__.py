@@ -55,8 +55,8 @@ def _choices(
         if gain.aligned < BLAMELESS_GAIN:
             raise
         raise UnreachableError(
-            f"what follows {node.info.place} magnifies an error there up to {gain.aligned:.0e} times,"
-            f" in a chain of {chain_length(graph)} approximations"
+            f"what follows {node.info.place} magnifies an error there up to {gain.aligned:.0e}"
+            f" times, in a chain of {chain_length(graph)} approximations"
         ) from None
 
 

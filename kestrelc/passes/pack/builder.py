@@ -136,10 +136,8 @@ class Builder:
         fixed = [clear for clear in clears if not clear.public]
         if len(fixed) < 2:
             return list(clears)
-        terms = (
-            c.factor * np.resize(c.vector.made().period() if c.vector else 1, self.slots)
-            for c in fixed
-        )
+        periods = (c.factor * (c.vector.made().period() if c.vector else np.ones(1)) for c in fixed)
+        terms = (np.tile(period, self.slots // len(period)) for period in periods)
         return [self.constant(sum(terms, np.zeros(self.slots))), *(c for c in clears if c.public)]
 
     def add(self, terms: Iterable[Cipher]) -> Cipher:

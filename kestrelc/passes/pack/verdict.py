@@ -30,6 +30,8 @@ from kestrelc.passes.pack.layout import Packed
 
 # What the client accepts, and some more for the noise of the squarings.
 ACCEPTED = 1 + 6 * VERDICT_NOISE
+# How many of the latest groups a ciphertext tries to join.
+OPEN_GROUPS = 3
 
 
 class Guarded(NamedTuple):
@@ -39,80 +41,99 @@ class Guarded(NamedTuple):
     number: float
 
 
+class _Series(NamedTuple):
+    """How one guard's elements become T_n(u) / sqrt(G * M), for n = 2^doublings.
+
+    With t = 2 T_n(u), doubling n is t * t - 2. It is done on size * t, whose size is squared too.
+    """
+
+    doublings: int
+    # u = x * scale + shift, for what the ciphertext holds.
+    scale: float
+    shift: float
+    last_size: float
+
+    def size(self, doublings_left: int) -> float:
+        return float(self.last_size**0.5**doublings_left)
+
+
+class _Member(NamedTuple):
+    cipher: Cipher
+    # One copy of each of its elements.
+    mask: Array
+    series: _Series
+
+
 def verdict(build: Builder, guarded: Sequence[Guarded], tolerance: float) -> Cipher:
     """It is in slot 0. `tolerance` is what the sensitivities of noise are counted in."""
     build.graph.stage = "verdict"
-    real = [
-        Guarded(guard, split(build, x), 2 * number) if x.layout.pairs(x.axes) else each
-        for each in guarded
-        for guard, x, number in [each]
-    ]
-    terms = [term for each in real for term in _terms(build, each, len(real), tolerance)]
-    total = build.product((term, term) for term in terms)
-    total.info.refreshable = False
-    total = build.settled(total)
+    tiles = [tile for each in guarded for tile in _tiles(build, each, len(guarded))]
+    terms = [_doubled(build, group, tolerance) for group in _shared(tiles)]
+    steps = [build.product((term, term) for term in terms)]
+    steps.append(build.settled(steps[-1]))
     for bit in range(build.slots.bit_length() - 1):
-        total = know(build.fold(total, 1 << bit), ACCEPTED)
-        total.info.refreshable = False
-    alone = build.picked(total, build.slots - 1, 0)
-    alone.info.refreshable = False
-    return know(alone, ACCEPTED, "verdict", tolerance / VERDICT_NOISE)
+        steps.append(build.fold(steps[-1], 1 << bit))
+    steps.append(build.picked(steps[-1], build.slots - 1, 0))
+    for step in steps:
+        step.info.refreshable, step.info.bound, step.info.proved = False, ACCEPTED, ACCEPTED
+    return know(steps[-1], ACCEPTED, "verdict", tolerance / VERDICT_NOISE)
 
 
-def _terms(build: Builder, each: Guarded, guards: int, tolerance: float) -> Iterator[Cipher]:
-    """T_n(u) / sqrt(G * M), for each ciphertext.
-
-    With t = 2 T_n(u), doubling n is t * t - 2. It is done on size * t, whose `size` is squared too.
-    """
-    fence, groups = Fence.of(each.guard), _one_copy(build, each.packed)
-    (lo, hi), count = fence.limits, guards * sum(int(group.used.sum()) for group in groups)
-    centre, half = (lo + hi) / 2, (hi - lo) / 2
+def _tiles(build: Builder, each: Guarded, guards: int) -> Iterator[tuple[Cipher, Array, _Series]]:
+    """Each real ciphertext, with a number from 1 for the element that each of its slots holds."""
+    guard, x, number = each
+    if x.layout.pairs(x.axes):
+        x, number = split(build, x), 2 * number
+    shape = [build.sizes[axis] for axis in x.axes]
+    numbered = Tensor(x.axes, np.arange(1.0, 1 + math.prod(shape)).reshape(shape))
+    fence, count = Fence.of(guard), guards * math.prod(shape)
+    centre, half = sum(fence.limits) / 2, (fence.limits[1] - fence.limits[0]) / 2
     growth = math.acosh(math.sqrt(ACCEPTED * count))
     room = math.acosh(half / max(abs(end - centre) for end in fence.safe))
     doublings = max(0, math.ceil(math.log2(growth / room)))
     radius = half / math.cosh(growth / 2**doublings)
-    for group in groups:
-        size, used = (4 * count) ** -(0.5 ** (doublings + 1)), build.constant(1.0 * group.used)
-        scale = 2 * size / radius / each.number
-        t = build.weighted(
-            [(x, build.constant(1.0 * mask).times(scale)) for x, mask in group.terms]
-        )
-        t = build.offset(t, used.times(-2 * size * centre / radius))
-        for left in reversed(range(doublings + 1)):
-            # At the ends of the interval, each doubling multiplies noise by four.
-            know(t, 2.1 * size, (each.guard, left), tolerance * 4**left / (2 * size))
-            if left:
-                size *= size
-                t = build.offset(build.product([(t, t)]), used.times(-2 * size))
-        yield t
-
-
-class _Group(NamedTuple):
-    """Ciphertexts whose masks do not overlap, so that they can be squared as one."""
-
-    used: Array
-    terms: list[tuple[Cipher, Array]]
-
-
-def _one_copy(build: Builder, x: Packed) -> list[_Group]:
-    """Masks one copy of each element. Tiles with several copies take turns, and share a group."""
-    shape = [build.sizes[axis] for axis in x.axes]
-    numbered = Tensor(x.axes, np.arange(1.0, 1 + math.prod(shape)).reshape(shape))
-    groups: list[_Group] = []
+    series = _Series(doublings, 1 / radius / number, -centre / radius, (4 * count) ** -0.5)
     for tile, cipher in x.tiles.items():
-        held = gather(numbered, x.layout.placement(tile, x.junk), build.sizes, build.slots)
-        mask = _first_copies(held)
-        free = _first_copies(held * ~groups[-1].used) if groups else None
-        if free is None or free.sum() < mask.sum():
-            groups.append(_Group(mask.copy(), [(cipher, mask)]))
+        placement = x.layout.placement(tile, x.junk)
+        yield cipher, gather(numbered, placement, build.sizes, build.slots), series
+
+
+def _shared(tiles: list[tuple[Cipher, Array, _Series]]) -> list[list[_Member]]:
+    """Groups those that have a copy in different slots, so that one squaring serves them all."""
+    groups: list[tuple[Array, list[_Member]]] = []
+    for cipher, held, series in tiles:
+        alone = _first_copies(held)
+        for used, members in groups[-OPEN_GROUPS:]:
+            if (mask := _first_copies(held * ~used)).sum() == alone.sum():
+                used[mask] = True
+                members.append(_Member(cipher, mask, series))
+                break
         else:
-            groups[-1].used[free] = True
-            groups[-1].terms.append((cipher, free))
-    return groups
+            groups.append((alone.copy(), [_Member(cipher, alone, series)]))
+    return [members for _, members in groups]
 
 
 def _first_copies(held: Array) -> Array:
-    numbers, slots = np.unique(held, return_index=True)
-    mask = np.zeros(len(held), bool)
-    mask[slots[numbers > 0]] = True
+    (slots,), mask = held.nonzero(), np.zeros(len(held), bool)
+    mask[slots[np.unique(held[slots], return_index=True)[1]]] = True
     return mask
+
+
+def _doubled(build: Builder, group: list[_Member], tolerance: float) -> Cipher:
+    """A member joins when as many doublings are left as it needs."""
+    t: list[Cipher] = []
+    for left in reversed(range(1 + max(x.series.doublings for x in group))):
+        present = [x for x in group if x.series.doublings >= left]
+        constant, joining = np.zeros(build.slots), []
+        for cipher, mask, series in present:
+            new, size = series.doublings == left, series.size(left)
+            constant[mask] = 2 * size * (series.shift if new else -1)
+            if new:
+                joining.append((cipher, build.constant(1.0 * mask).times(2 * size * series.scale)))
+        terms = [build.product([(x, x)]) for x in t]
+        terms += [build.weighted(joining)] if joining else []
+        t = [build.offset(build.add(terms), build.constant(constant))]
+        # At the ends of the interval, each doubling multiplies noise by four.
+        sizes = [x.series.size(left) for x in present]
+        know(t[0], 2.1 * max(sizes), ("verdict", left), tolerance * 4**left / (2 * min(sizes)))
+    return t[0]

@@ -10,7 +10,7 @@ import numpy as np
 from kestrelc.ir.spec import Parameters, refreshed_level
 from kestrelc.ir.tensor import Array
 from kestrelc.runtime.engines.protocol import Plaintext
-from kestrelc.runtime.vector.slots import coefficients, evaluations
+from kestrelc.runtime.vector.slots import coefficients, evaluations, root_exponents
 from kestrelc.targets import target_of
 
 # Stands for any modulus too large for float64 to wrap around meaningfully.
@@ -42,8 +42,8 @@ class Simulator:
         n = parameters.slots
         # Drawing afresh would take most of the time, so noise is a random window on a pool.
         self.pool = self.rng.standard_normal(8 * n + 8192).view(complex)
-        # Slot j is the polynomial's value at the odd root of unity exp(2 pi i 5^j / 4n).
-        self.roots = np.array([pow(5, j, 4 * n) for j in range(n)])
+        # Slot j is the polynomial's value at the odd root of unity exp(2 pi i roots[j] / 4n).
+        self.roots = root_exponents(n)
         # Rounding errors are multiplied by the secret key, whose slots vary in size.
         secret = self._gaussian(1.0)
         self.secret_size = np.abs(secret) / math.sqrt(2)
@@ -62,14 +62,10 @@ class Simulator:
         parts = x.slots.view(float)
         if max(parts.max(), -parts.min()) < modulus / 4:
             return x
-        n = len(x.slots)
-        spectrum = np.zeros(4 * n, complex)
-        spectrum[self.roots] = np.nan_to_num(parts).clip(-HUGE, HUGE).view(complex)
-        coefficients = np.fft.fft(spectrum)[: 2 * n].real / n
-        if np.abs(coefficients).max() > modulus * 2.0**40:
-            coefficients = self.rng.uniform(0, modulus, 2 * n)
-        coefficients -= modulus * np.round(coefficients / modulus)
-        return replace(x, slots=np.fft.ifft(coefficients, 4 * n)[self.roots] * 4 * n)
+        found = coefficients(np.nan_to_num(parts).clip(-HUGE, HUGE).view(complex))
+        if np.abs(found).max() > modulus * 2.0**40:
+            found = self.rng.uniform(0, modulus, len(found))
+        return replace(x, slots=evaluations(found - modulus * np.round(found / modulus)))
 
     def _rounded(self, values: Array, degree: int = 1) -> Array:
         scale = self.scale**degree
