@@ -96,6 +96,8 @@ class SlotInfo:
     bound: float
     real: bool
     mark: Mark | None = None
+    # The largest cleartext that is encoded for it, which must fit the modulus by itself.
+    encoded: float = 0.0
     # A bootstrap would hide how large a verdict is.
     refreshable: bool = True
     # Set by scheduling. `size` counts polynomials: 3 until a product is relinearised.
@@ -129,9 +131,9 @@ class SlotGraph(Graph[SlotInfo]):
     def apply(self, op: str, *args: Cipher, **attrs: Any) -> Cipher:
         bound = _bound(op, [arg.info.bound for arg in args], attrs)
         mark = args[0].info.mark if op in CARRIERS else None
-        return self.intern(
-            op, args, attrs, SlotInfo(self.stage, bound, bound, _real(op, args, attrs), mark)
-        )
+        info = SlotInfo(self.stage, bound, bound, _real(op, args, attrs), mark)
+        info.encoded = max((by.bound for by in clears(op, attrs)), default=bound * (op == "upload"))
+        return self.intern(op, args, attrs, info)
 
     def copy_node(self, node: Cipher, args: Sequence[Cipher], **attrs: Any) -> Cipher:
         return self.intern(node.op, args, {**node.attrs, **attrs}, replace(node.info))

@@ -15,12 +15,25 @@ def headroom_bits(reply: Cipher) -> int:
     """A witness must not wrap around when its own guard fails, so only what is proved counts."""
     info = reply.args[0].info
     bound = info.bound if reply["sink"].op == "output" else info.proved
+    return _bits(bound)
+
+
+def encoded_bits(node: Cipher) -> int:
+    """SEAL encodes nothing that is over a quarter of the modulus."""
+    return _bits(2 * node.info.encoded)
+
+
+def _bits(bound: float) -> int:
     return math.ceil(math.log2(min(max(bound, 0.5), 2.0**200) * 2.6))
+
+
+def _level_holding(bits: int, headroom: int) -> int:
+    return max(0, math.ceil((bits - headroom) / MIN_SCALE_BITS))
 
 
 def reply_level(reply: Cipher, headroom: int) -> int:
     """`headroom` is how many more bits the first prime has than the scale."""
-    return max(0, math.ceil((headroom_bits(reply) - headroom) / MIN_SCALE_BITS))
+    return _level_holding(headroom_bits(reply), headroom)
 
 
 def needed_levels(
@@ -39,6 +52,9 @@ def needed_levels(
     for node in reversed(list(graph)):
         if node.op == "reply":
             need[node] = reply_level(node, headroom)
+        elif node.info.encoded:
+            level = _level_holding(encoded_bits(node), headroom)
+            need[node] = max(need[node], level - spends(node))
         for arg in node.args:
             wanted = wants(node, need)
             if node.op == "reply" or arg not in refreshed or wanted > up_to:

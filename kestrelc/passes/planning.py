@@ -72,12 +72,13 @@ class Planner:
         best = Search(list(variants), self.options, self.progress).best()
         return Plan(variants[best.variant], best.schedule, "measured" if measured else "proved")
 
-    def _exists(self, options: Options) -> bool:
+    def _exists(self, options: Options, progress: Callable[[str], None]) -> bool:
+        progress("looking for a tolerance that works")
         try:
             variants = self._variants(options, self._measured if self.measurable else None)
         except UnreachableError:
             return False
-        return Search(list(variants), options, self.progress).exists()
+        return Search(list(variants), options, progress).exists()
 
     def _variants(
         self, options: Options, measured: Mapping[Value, Gain] | None

@@ -1,12 +1,12 @@
 """Takes one packed graph through parameters, bootstraps and rescales."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 from kestrelc.ir.slot_graph import Cipher, SlotGraph
 from kestrelc.ir.spec import Parameters
 from kestrelc.passes.choose_parameters import NoParametersError, choose_parameters
-from kestrelc.passes.levels import headroom_bits, needed_levels
+from kestrelc.passes.levels import encoded_bits, headroom_bits, needed_levels, spends
 from kestrelc.passes.match_scales import match_scales, unmatched_sums, with_corrections
 from kestrelc.passes.noise_budget import noise_error, noise_gains
 from kestrelc.passes.options import Options
@@ -69,7 +69,8 @@ def without_bootstraps(
     packed: SlotGraph, ring_dim: int, eager: bool, budget: float, options: Options
 ) -> Schedule:
     outputs = [x for x in packed.find("reply") if x["sink"].op == "output"]
-    wanted = max(2, *map(headroom_bits, outputs))
+    last = (x.args[0] for x in outputs if not spends(x.args[0]))
+    wanted = max(2, *map(headroom_bits, outputs), *map(encoded_bits, last))
     failures = []
     # A scale that leaves the first prime no headroom costs a level instead.
     for headroom in (wanted, 1) if wanted <= MAX_HEADROOM else (1,):
@@ -122,12 +123,21 @@ def _placed(
     return graph, scheduled
 
 
+def with_drift_freed(packed: SlotGraph, headroom: int) -> SlotGraph:
+    return _rescaled(packed, headroom, False)[0]
+
+
 def with_bootstraps(
-    packed: SlotGraph, p: Parameters, optimal: bool, budget: float, options: Options
+    packed: SlotGraph,
+    p: Parameters,
+    optimal: bool,
+    budget: float,
+    options: Options,
+    freed: Callable[[SlotGraph, int], SlotGraph] = with_drift_freed,
 ) -> Schedule:
     failure, headroom = NoParametersError("noise"), p.first_bits - p.scale_bits
     # Where the primes are known, most corrections can be made before they would upset a placement.
-    corrected = _rescaled(packed, headroom, False)[0] if p.primes else packed
+    corrected = freed(packed, headroom) if p.primes else packed
     # How little of the budget one bootstrap may have depends on how many there are.
     for share in (1 / 2, 1 / 5, 1 / 15):
         tolerated = tolerated_sizes(corrected, p, share * budget)

@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 
 from kestrelc.ir.order import key_switches
 from kestrelc.ir.security import SECURE_BITS, SPECIAL_BITS
 from kestrelc.ir.slot_graph import SlotGraph
+from kestrelc.ir.spec import Parameters
 from kestrelc.ir.tensor_graph import TensorGraph, Value
 from kestrelc.passes.choose_parameters import NoParametersError
 from kestrelc.passes.options import Options
@@ -23,6 +24,7 @@ from kestrelc.passes.schedule import (
     bootstrap_outlines,
     outline,
     with_bootstraps,
+    with_drift_freed,
     without_bootstraps,
 )
 from kestrelc.targets import TARGETS
@@ -75,9 +77,8 @@ class Variant:
         """One shape for each block: all the best, then all the second best, and last the grids."""
         p = outline(ring_dim, slots, min(self.least_levels + 2, 40), 40, self.options)
         p = TARGETS[p.target].typical(p)
-        ranked = [
-            ranked_shapes(x, self.graph.sizes, p, self.max_upload(slots)) for x in self.blocks
-        ]
+        most = self.max_upload(slots)
+        ranked = [ranked_shapes(x, self.graph.sizes, p, most) for x in self.blocks]
         ranks = range(max(map(len, ranked), default=1) - 1)
         likely = [tuple(shapes[min(rank, len(shapes) - 2)] for shapes in ranked) for rank in ranks]
         return [*likely, tuple(shapes[-1] for shapes in ranked)]
@@ -141,6 +142,7 @@ class Search:
     ) -> None:
         self.variants, self.options, self.progress = variants, options, progress
         self.failures: list[NoParametersError] = []
+        self._freed = lru_cache(1)(with_drift_freed)
 
     def best(self) -> Candidate:
         """Raises the failure that is easiest to mend if there is no plan."""
@@ -235,28 +237,30 @@ class Search:
         for variant in self.variants:
             fitting = max(variant.elements(node, padded=True) for node in variant.secrets)
             for ring in self._rings(variant)[:2] if self.options.insecure else (1 << 16, 1 << 17):
-                self.progress(f"placing bootstraps on ring 2^{width(ring)}")
                 for slots in sorted({min(max(fitting << more, 16), ring // 2) for more in (0, 2)}):
                     chains = bootstrap_outlines(ring, slots, self.options)
                     packed = next(variant.packings(ring, slots, True), None) if chains else None
                     for p in chains if packed else ():
                         assert packed is not None
-                        plan = partial(
-                            with_bootstraps, packed, p, False, variant.budget, self.options
-                        )
-                        yield from self._attempt(variant, True, plan)
+                        self.progress(f"placing bootstraps on ring 2^{width(ring)}")
+                        yield from self._with_bootstraps(variant, packed, p, False)
 
     def _bootstrapped(self) -> list[Candidate]:
         """Ranks plans by a quick placement, and then places the best few properly."""
-        placed = []
-        for x in sorted(self._with_late_bootstraps(), key=lambda x: x.score)[:3]:
-            plan = partial(
-                with_bootstraps,
-                x.schedule.packed,
-                x.schedule.parameters,
-                True,
-                x.variant.budget,
-                self.options,
+        ranked = sorted(self._with_late_bootstraps(), key=lambda x: x.score)
+        few = ranked[: 1 if ranked and len(ranked[0].schedule.packed) > 1000 else 3]
+        return [
+            placed
+            for x in few
+            for placed in self._with_bootstraps(
+                x.variant, x.schedule.packed, x.schedule.parameters, True
             )
-            placed += self._attempt(x.variant, True, plan)
-        return placed
+        ]
+
+    def _with_bootstraps(
+        self, variant: Variant, packed: SlotGraph, p: Parameters, optimal: bool
+    ) -> list[Candidate]:
+        plan = partial(
+            with_bootstraps, packed, p, optimal, variant.budget, self.options, self._freed
+        )
+        return self._attempt(variant, True, plan)

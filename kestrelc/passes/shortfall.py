@@ -16,6 +16,8 @@ from kestrelc.units import size_text
 TOLERANCES = [float(f"{digit}e{power}") for power in range(-13, 1) for digit in (1, 3)]
 # Seconds after which no further tolerance is tried, so that a refusal is never long in coming.
 PATIENCE = 10
+# Whether there is a plan. The second argument hears of each step of the search.
+Works = Callable[[Options, Callable[[str], None]], bool]
 NO_BOOTSTRAPS = "short of bootstraps, which SEAL cannot do"
 CAUSES = {
     "noise": "noise is too large even with the largest primes",
@@ -26,7 +28,7 @@ CAUSES = {
 def explained(
     failure: UnreachableError | NoParametersError,
     options: Options,
-    search: Callable[[Options], bool],
+    search: Works,
 ) -> CompileError:
     if isinstance(failure, UnreachableError):
         return _tolerance(str(failure), options, search)
@@ -61,15 +63,21 @@ def explained(
     )
 
 
-def _tolerance(cause: str, options: Options, works: Callable[[Options], bool]) -> CompileError:
+def _tolerance(cause: str, options: Options, works: Works) -> CompileError:
     untried = [tolerance for tolerance in TOLERANCES if tolerance > options.tolerance]
     working, deadline = None, time.monotonic() + PATIENCE
-    while untried and time.monotonic() < deadline:
-        middle, found = len(untried) // 2, False
-        with suppress(UnfittableChainError):
-            found = works(replace(options, tolerance=untried[middle]))
-        working = untried[middle] if found else working
-        untried = untried[:middle] if found else untried[middle + 1 :]
+
+    def interrupt(_: str) -> None:
+        if time.monotonic() > deadline:
+            raise TimeoutError
+
+    with suppress(TimeoutError):
+        while untried:
+            middle, found = len(untried) // 2, False
+            with suppress(UnfittableChainError):
+                found = works(replace(options, tolerance=untried[middle]), interrupt)
+            working = untried[middle] if found else working
+            untried = untried[:middle] if found else untried[middle + 1 :]
     which = "one" if untried else "the nearest"
     remedy = "narrow the ranges, with promises or --calibrate"
     if options.exp_degree or options.recip_degree:

@@ -65,6 +65,9 @@ def _encrypt_beside_weights(graph: TensorGraph, node: Value, args: list[Value]) 
 def _rule(
     literal: Collection[bytes], graph: TensorGraph, node: Value, args: list[Value]
 ) -> Value | None:
+    if node.op == "div" and not node.info.secret and args[1].op == "sum":
+        # The weights of a mean. The client refuses 0 * inf, where 0 / 0 would pass for 0.
+        return graph.apply("mul", args[0], _power(graph, args[1], -1))
     if not node.info.secret or not args:
         return None
     x, op = args[0], node.op

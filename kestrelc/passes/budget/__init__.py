@@ -19,7 +19,7 @@ from kestrelc.passes.options import Options
 # The rest, and whatever the approximations leave of this, is for noise and rounding.
 APPROXIMATION_SHARE = 0.8
 # Past this gain, the fault lies with what follows an approximation.
-BLAMELESS_GAIN = 1e5
+BLAMELESS_GAIN = 10
 
 
 def rounding_step(tolerance: float) -> float:
@@ -51,12 +51,12 @@ def _choices(
         if node.op == "softmax":
             return plan_softmax(node, graph.sizes[node["axis"]], share, gain, options)
         return [plan_function(node, share, gain.aligned, options)]
-    except UnreachableError:
-        if gain.aligned < BLAMELESS_GAIN:
+    except UnreachableError as failure:
+        if gain.aligned < BLAMELESS_GAIN or (chain := chain_length(graph)) == 1:
             raise
         raise UnreachableError(
-            f"what follows {node.info.place} magnifies an error there up to {gain.aligned:.0e}"
-            f" times, in a chain of {chain_length(graph)} approximations"
+            f"in a chain of {chain} approximations, an error at {node.info.place} grows up to"
+            f" {gain.aligned:.0e} times, and so {failure}"
         ) from None
 
 

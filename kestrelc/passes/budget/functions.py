@@ -10,8 +10,7 @@ from kestrelc.ir.tensor_graph import Value
 from kestrelc.passes.calibrate.arguments import (
     Argument,
     UnfittableChainError,
-    is_relative,
-    widened,
+    around,
 )
 from kestrelc.passes.calibrate.intervals import Range
 from kestrelc.passes.options import Options
@@ -92,7 +91,7 @@ def _lowest(blank: Fit, goal: float) -> Fit | None:
 def plan_function(node: Value, share: float, gain: float, options: Options) -> FunctionPlan:
     argument: Argument = node.info.note
     exponent, formula = node.attrs.get("exponent", 1.0), node.attrs.get("formula")
-    interval = widened(argument.range, is_relative(node))
+    interval = around(node)
     if node.op == "exp" or exponent < 0:
         gain *= node.info.bound
     absolute = node.op != "exp" and exponent > 0

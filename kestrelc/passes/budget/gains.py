@@ -15,7 +15,7 @@ import numpy as np
 
 from kestrelc.ir.tensor import Array, Tensor, compute
 from kestrelc.ir.tensor_graph import TensorGraph, Value
-from kestrelc.passes.calibrate.arguments import FITTED, OVERREACH, is_relative, surveyed
+from kestrelc.passes.calibrate.arguments import FITTED, OVERREACH, play, surveyed
 from kestrelc.passes.calibrate.intervals import SCORE_ROOM, Fence
 from kestrelc.passes.calibrate.ranges import averaged, normalised
 from kestrelc.passes.options import Options
@@ -57,8 +57,8 @@ def gains_of(
         if measured and node in measured:
             gains[node] = np.minimum(gains[node], measured[node])
         gains[node] = np.maximum(gains[node], floors[node]).clip(None, 1e100)
-        if play := _play(node):
-            floor = options.caution * options.tolerance / play
+        if bearable := _bearable(node):
+            floor = options.caution * options.tolerance / bearable
             floors[node.args[0]] = max(floors[node.args[0]], floor)
             # An approximation's own steps must not drown in noise either, however little it counts.
             size = node.info.bound if node.op in FITTED else 1.0
@@ -70,7 +70,7 @@ def gains_of(
     return {node: Gain(*gain.tolist()) for node, gain in gains.items()}
 
 
-def _play(node: Value) -> float | None:
+def _bearable(node: Value) -> float | None:
     """The largest error that `node` can bear in its first operand."""
     if not node.info.secret:
         return None
@@ -79,11 +79,7 @@ def _play(node: Value) -> float | None:
     if node.op == "softmax":
         lo, hi = node.info.note.range or (0, np.inf)
         return SCORE_ROOM / 8 if node.info.note.record else OVERREACH * max(hi - lo, 1e-3)
-    if node.op in FITTED:
-        return float(
-            min(node.info.note.play(is_relative(node)), 0.1 if node.op == "exp" else np.inf)
-        )
-    return None
+    return play(node) if node.op in FITTED else None
 
 
 def _passed_back(

@@ -39,16 +39,6 @@ class Argument:
     def calibrated(fence: Fence, proved: Range | None, refused: Array) -> "Argument":
         return Argument(overlap(fence.limits, proved), fence.sure, fence.beside(proved), refused)
 
-    def play(self, relative: bool) -> float:
-        """The largest error that leaves it within its guard, its fit and the reach of its slope."""
-        lo, hi = widened(self.range, relative)
-        beyond = self.range[0] - lo, hi - self.range[1]
-        if not self.fence:
-            return min(beyond)
-        ends = zip(beyond, self.range, self.fence.limits, strict=True)
-        shares = [room * (PLAY / OVERREACH if end == limit else 1) for room, end, limit in ends]
-        return min(self.fence.play, *shares)
-
 
 def widened(interval: Range, relative: bool = False, share: float = OVERREACH) -> Range:
     lo, hi = interval
@@ -56,6 +46,24 @@ def widened(interval: Range, relative: bool = False, share: float = OVERREACH) -
         return lo - share * abs(lo), hi + share * abs(hi)
     pad = share * (max(hi - lo, 1e-3 * abs(hi)) or 1e-3)
     return lo - pad, hi + pad
+
+
+def around(node: Value, share: float = OVERREACH) -> Range:
+    """The range of a fitted function's argument, and `share` more."""
+    argument: Argument = node.info.note
+    lo, hi = widened(argument.range, is_relative(node), share)
+    # However wide its range, exp grows by a factor of e with each unit.
+    return lo, min(hi, argument.range[1] + 10 * share) if node.op == "exp" else hi
+
+
+def play(node: Value) -> float:
+    """The largest error that leaves its argument where the guard, the fit and the slope hold."""
+    argument: Argument = node.info.note
+    fence, rooms = argument.fence, []
+    for side, end in enumerate(argument.range):
+        guarded = fence and fence.limits[side] == end
+        rooms.append(abs(around(node, PLAY if guarded else OVERREACH)[side] - end))
+    return min(*rooms, fence.play if fence else np.inf)
 
 
 def is_relative(node: Value) -> bool:
@@ -68,16 +76,16 @@ def surveyed(node: Value) -> Survey:
     """A fitted function, over its argument's range. Its slope holds a little beyond."""
     argument: Argument = node.info.note
     lo, hi = argument.range
-    around = np.array(widened(argument.range, is_relative(node), PLAY))
+    wider = np.array(around(node, PLAY))
     with np.errstate(all="ignore"):
         if node.op == "exp":
             least, most = np.exp([lo, hi])
-            found: Survey | None = Survey(least, most, np.exp(hi + min(around[1] - hi, 0.1)))
+            found: Survey | None = Survey(least, most, np.exp(wider[1]))
         elif node.op == "power":
-            found = _power(node, around)
+            found = _power(node, wider)
         else:
-            found = survey(node["formula"], *widened(argument.range, is_relative(node)))
-            beyond = survey(node["formula"], *around)
+            found = survey(node["formula"], *around(node))
+            beyond = survey(node["formula"], *wider)
             found = found and beyond and found._replace(steepest=beyond.steepest)
     if found and np.isfinite(found).all():
         return found
@@ -90,7 +98,7 @@ def surveyed(node: Value) -> Survey:
     )
 
 
-def _power(node: Value, around: Array) -> Survey:
+def _power(node: Value, wider: Array) -> Survey:
     (lo, hi), exponent = node.info.note.range, node["exponent"]
     if exponent < 0 and lo <= 0 <= hi:
         problem = "divides by a value"
@@ -99,7 +107,7 @@ def _power(node: Value, around: Array) -> Survey:
     else:
         ends = (np.array([lo, hi]) if exponent == -1 else np.clip([lo, hi], 0, None)) ** exponent
         # A root is infinitely steep at zero, but no polynomial that we fit is steeper than this.
-        sizes = np.abs(around) if exponent < 0 else around.clip(1e-6 * around[1])
+        sizes = np.abs(wider) if exponent < 0 else wider.clip(1e-6 * wider[1])
         return Survey(ends.min(), ends.max(), np.abs(exponent * sizes ** (exponent - 1)).max())
     raise CompileError(
         f"this {problem} in [{lo:.4g}, {hi:.4g}],"

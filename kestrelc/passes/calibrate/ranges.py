@@ -40,13 +40,12 @@ def averaged(node: Value) -> Value | None:
 
 def normalised(node: Value) -> tuple[str, ...]:
     """The axes along which `node` is w / (sum(w) + c), where neither w nor c is negative."""
-    if node.op not in ("mul", "div") or node.info.secret:
+    if node.op != "mul" or node.info.secret:
         return ()
-    weights, total = node.args
-    if node.op == "mul":
-        if total.op != "pow" or scalar(total.args[1]) != -1:
-            return ()
-        total = total.args[0]
+    weights, inverse = node.args
+    if inverse.op != "pow" or scalar(inverse.args[1]) != -1:
+        return ()
+    total = inverse.args[0]
     if total.op == "add" and (scalar(total.args[1]) or 0) > 0:
         total = total.args[0]
 
