@@ -28,7 +28,7 @@ _COMPILE_OPTIONS = (
     click.option(
         "--tolerance",
         type=float,
-        help="Largest error of any output. [default: the source's, or 0.001]",
+        help="Largest error of any output, over its `within`. [default: 0.001]",
     ),
     click.option("--margin", type=float, help="Widen calibrated intervals. [default: 0.15]"),
     click.option("--exp-degree", type=int, help="Degree of exp's polynomial, before squaring."),

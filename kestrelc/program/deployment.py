@@ -79,7 +79,7 @@ class Client:
         return self._holder.encrypt(named_arrays(inputs), allowed)
 
     def decrypt(self, reply: Message) -> dict[str, Array]:
-        """The outputs. Raises OutOfRangeError if a witness shows that they may be wrong."""
+        """The outputs. Raises OutOfRangeError if the guard shows that they may be wrong."""
         return self._holder.decrypt(Stored.of(reply, "the reply"))
 
 

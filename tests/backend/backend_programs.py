@@ -23,6 +23,7 @@ from kestrelc.ir.spec import (
     refreshed_level,
 )
 from kestrelc.ir.tensor_graph import TensorGraph
+from kestrelc.passes.example import example_input
 from kestrelc.passes.options import Options
 from kestrelc.pipeline import compile_graph
 from kestrelc.targets import TARGETS
@@ -223,6 +224,7 @@ def attention(target="openfhe"):
     executable = compile_graph(
         parse_file(EXAMPLES / "attn.kdsl"), None, Options(target=target)
     ).executable
+    executable = replace(executable, example=example_input(executable.fitted)[0])
     q, k, v = (executable.example[name] for name in "qkv")
     k, v = np.tile(k, (2, 1, 1)), np.tile(v, (2, 1, 1))
     weights = np.tril(np.exp(q @ k.transpose(0, 2, 1) / np.sqrt(128)))

@@ -16,6 +16,7 @@ from kestrelc.backend.report.numbers import number
 from kestrelc.cli.summaries import plan_text
 from kestrelc.ir.executable import Instruction, Stage
 from kestrelc.ir.tensor_graph import TensorGraph
+from kestrelc.passes.example import example_input
 from kestrelc.units import size_text, time_text
 
 SOURCE = """
@@ -31,7 +32,9 @@ def promised():
 
 
 def page_of(executable, **changes):
-    changed = replace(executable, plan=executable.plan | changes)
+    changed = replace(
+        executable, plan=executable.plan | changes, example=example_input(executable.fitted)[0]
+    )
     return render_report({"fit_polynomials": executable.fitted}, changed)
 
 
@@ -40,7 +43,7 @@ def test_page_is_self_contained_and_repeatable(promised):
     again = kestrelc.compile_source(SOURCE.format(promise="in [-1, 1]"), insecure=True)
     assert page == page_of(again.executable)
     assert not re.search(r"<script|<link|src=|href=|url\(|@import|\bnan\b", page)
-    assert "One drawn input" in page
+    assert "One made-up input" in page
 
 
 def test_only_an_insecure_page_says_so(promised):
@@ -69,7 +72,7 @@ def test_calibrated_page_shows_the_samples(tmp_path):
     assert "128 rows from the calibration samples" in page
     assert "by head" in page
     assert "too few" in page
-    assert "One drawn input" not in page
+    assert "One made-up input" not in page
 
 
 def test_measured_error_is_the_stated_one():

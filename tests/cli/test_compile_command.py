@@ -91,7 +91,7 @@ def test_options_reach_the_compiler(cli, requested):
         "--tolerance 1e-2 --margin 0 --exp-degree 6 --recip-degree 8 --max-levels 20"
         " --max-memory 8G --max-upload 3 --no-guard --insecure attn.kdsl"
     )
-    assert requested == [Options(), Options(1e-2, 0, 6, 8, 20, 8 << 30, 3, False, True)]
+    assert requested == [Options(), Options(1e-2, True, 0, 6, 8, 20, 8 << 30, 3, False, True)]
 
 
 def test_help_states_the_true_defaults(cli):

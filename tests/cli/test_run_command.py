@@ -74,7 +74,7 @@ def test_a_wrong_array_exits_with_1(cli):
 )
 def test_an_error_above_the_tolerance_exits_with_1(line, cli, project):
     executable = kestrelc.load("attn.kc").executable
-    strict = replace(executable, plan=executable.plan | {"tolerance": 1e-12})
+    strict = replace(executable, plan=executable.plan | {"tolerances": {"out": 1e-12}})
     kestrelc.Program(strict, "attn").save("attn.kc")
     status, out, err = cli(f"{line} --json")
     assert status == 1 and json.loads(out)["max_abs_error"] > 1e-12 and "above the tol" in err

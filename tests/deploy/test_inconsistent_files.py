@@ -30,7 +30,7 @@ PROGRAM_FAULTS = {
     "missing stage": lambda e: replace(e, stages=e.stages[1:]),
     "missing vectors": lambda e: replace(e, vectors=()),
     "missing keys": lambda e: replace(e, client=replace(e.client, rotations=())),
-    "missing example": lambda e: replace(e, example={}),
+    "foreign example": lambda e: replace(e, example={"other": e.vectors[0].values}),
     "missing plan": lambda e: replace(e, plan={}),
 }
 

@@ -27,7 +27,7 @@ def test_it_compiles_and_meets_the_tolerance_on_the_simulator(name, examples, tm
         held_out = np.load(data / f"{name}.held_out.npz")
         result = program.check({key: array[:3] for key, array in held_out.items()})
     else:
-        result = program.check([program.executable.example])
+        result = program.check([program.example])
     assert result.refused <= result.samples // 2
     assert result.max_abs_error <= program.plan["predicted_error"] <= 1e-3
 
