@@ -98,7 +98,7 @@ class SlotInfo:
     mark: Mark | None = None
     # The largest cleartext that is encoded for it, which must fit the modulus by itself.
     encoded: float = 0.0
-    # A bootstrap would hide how large a verdict is.
+    # Whether a bootstrap may be placed on it.
     refreshable: bool = True
     # Set by scheduling. `size` counts polynomials: 3 until a product is relinearised.
     level: int = 0

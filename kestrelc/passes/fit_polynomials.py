@@ -4,6 +4,7 @@ e = exp(x)           ->   y = x * a + b;  guard(y, -2, 2);  e = poly(y)
 r = power(d, -1)     ->   guard(d, lo, hi);  r = inverse(d)
 """
 
+import math
 from dataclasses import replace
 
 from kestrelc.approx.fit import Fit
@@ -25,7 +26,9 @@ def fit_polynomials(graph: TensorGraph) -> TensorGraph:
             )
             relative = (node.info.sensitivity or 0) * node.info.bound
             note = Role(note, what, (), (relative,) if isinstance(note.fit, Inverse) else ())
-        return _fitted(new, node, args[0], note) if isinstance(note, Role) else None
+        if not isinstance(note, Role):
+            return None
+        return (_in_two_steps if note.plan.rough else _fitted)(new, node, args[0], note)
 
     fitted = graph.rewrite(rule)
     for node in fitted:
@@ -56,15 +59,35 @@ def _fitted(graph: TensorGraph, node: Value, x: Value, role: Role) -> Value:
         sensitivity = role.sensitivities[0] if in_softmax else x.info.sensitivity
         y.info.sensitivity = sensitivity and sensitivity * unit
         axes = {name: axis for axis, name in role.axes if in_softmax}
-        result = graph.apply(
-            "poly", y, fit=_on(fit, lo, hi), row=axes.get("row", ""), key=axes.get("key", "")
-        )
+        axes = {"row": axes.get("row", ""), "key": axes.get("key", "")}
+        result = graph.apply("poly", y, fit=_on(fit, lo, hi), rough=bool(role.plan.rough), **axes)
         result.info.note = role.sensitivities[1:]
         result.info.name = node.info.name or fit.source
     if fence := role.plan.argument.fence:
         reading = {"unit": unit, "origin": origin, "roles": role.axes}
         fence.mapped(unit, origin).guard(graph, y, role.what, **reading)
     return result
+
+
+def _in_two_steps(graph: TensorGraph, node: Value, x: Value, role: Role) -> Value:
+    """r / sqrt(x * r * r), for a rough r."""
+    plan = role.plan
+    exact, (lo, hi) = plan.fit, plan.fitted
+    assert plan.rough is not None
+
+    def known(value: Value, bound: float, sensitivity: float) -> Value:
+        value.info.range, value.info.sensitivity = (0.0, bound), sensitivity
+        return value
+
+    most_r, of_product = math.sqrt(exact.hi / lo), plan.rough.result_gain / (2 * exact.lo)
+    r = _fitted(graph, node, x, replace(role, plan=replace(plan, fit=plan.rough.fit)))
+    known(r, most_r, plan.rough.own_gain).info.name = "rough_rsqrt"
+    root = known(graph.apply("mul", x, r), math.sqrt(exact.hi * hi), of_product * most_r)
+    product = known(graph.apply("mul", root, r), exact.hi, of_product)
+    narrow = FunctionPlan(exact, replace(plan.argument, fence=None), (exact.lo, exact.hi), {})
+    correction = _fitted(graph, node, product, replace(role, plan=narrow))
+    known(correction, 1.01 * exact.lo**-0.5, plan.rough.result_gain * math.sqrt(exact.hi))
+    return graph.apply("mul", r, correction)
 
 
 def _on(fit: Fit, lo: float, hi: float) -> Fit:

@@ -163,7 +163,13 @@ def _approximations(node: Value) -> list[dict[str, Any]]:
         node.args[0].info.name or f"the value at {node.info.place}",
     )
     if isinstance(plan, FunctionPlan):
-        return [_entry(plan.fit, of, plan.argument.observed, plan.fitted)]
+        seen, rest = (of, plan.argument.observed, plan.fitted), (plan.fit.lo, plan.fit.hi)
+        if plan.rough:
+            return [
+                _entry(plan.rough.fit, *seen),
+                _entry(plan.fit, f"what is left of {of}", rest, rest),
+            ]
+        return [_entry(plan.fit, *seen)]
     shift = plan.shift
     kind = "linear" if shift.weights else "constant" if shift.constant else "none"
     exp = _entry(plan.exp, of, shift.observed_exp, (plan.exp.lo, plan.exp.hi))

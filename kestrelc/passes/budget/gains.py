@@ -15,8 +15,9 @@ import numpy as np
 
 from kestrelc.ir.tensor import Array, Tensor, compute
 from kestrelc.ir.tensor_graph import TensorGraph, Value
-from kestrelc.passes.calibrate.arguments import FITTED, OVERREACH, play, surveyed
+from kestrelc.passes.calibrate.arguments import FITTED, OVERREACH, PLAY, play, surveyed
 from kestrelc.passes.calibrate.intervals import SCORE_ROOM, Fence
+from kestrelc.passes.calibrate.norms import Norm, norm_of
 from kestrelc.passes.calibrate.ranges import averaged, normalised
 from kestrelc.passes.options import Options
 
@@ -49,25 +50,64 @@ def gains_of(
     graph: TensorGraph, options: Options, measured: Mapping[Value, Gain] | None = None
 ) -> dict[Value, Gain]:
     """They are proved, unless `measured` caps some of them."""
+    floors = _floors(graph, options)
     gains: dict[Value, Array] = {node: np.zeros(2) for node in graph}
-    floors = dict.fromkeys(graph, 0.0)
+    # What a norm's own rules give for its root, and for the operand of that.
+    known: dict[Value, Array] = {}
+    sums_of_squares = set()
     for node in reversed(list(graph)):
-        if node.op == "output":
-            gains[node] += weight_of(node, options)
-        if measured and node in measured:
-            gains[node] = np.minimum(gains[node], measured[node])
-        gains[node] = np.maximum(gains[node], floors[node]).clip(None, 1e100)
-        if bearable := _bearable(node):
-            floor = options.caution * options.tolerance / bearable
-            floors[node.args[0]] = max(floors[node.args[0]], floor)
-            # An approximation's own steps must not drown in noise either, however little it counts.
-            size = node.info.bound if node.op in FITTED else 1.0
-            own = options.tolerance / (0.02 * size) if approximated(node) and size else 0.0
-            gains[node] = np.maximum(gains[node], [0, own])
+        gain = gains[node] + (weight_of(node, options) if node.op == "output" else 0)
+        gain = np.minimum(gain, known.get(node, np.inf))
+        gain = np.minimum(gain, (measured or {}).get(node, np.inf))
+        gain = gains[node] = np.maximum(gain, floors[node]).clip(None, 1e100)
+        if not gain.any() or node in sums_of_squares:
+            continue
+        if (norm := norm_of(node)) and _serves_alone(graph, norm):
+            gains[norm.x] += gain * _through_norm(graph, norm)
+            # The root's error is relative, and so is what an error in its operand does.
+            relative, (least, _) = gain[0] * norm.reach, norm.root.info.note.range
+            known[norm.root] = np.array([relative / norm.root.info.bound, np.inf])
+            gains[norm.root.args[0]] += (1 + 2 * PLAY) * relative / (2 * least)
+            known[norm.root.args[0]] = gains[norm.root.args[0]].copy()
+            sums_of_squares.add(norm.steps[-1])
         for position, arg in enumerate(node.args):
-            if arg.info.secret and gains[node].any():
-                gains[arg] += _passed_back(graph, node, position, gains[node], options.tolerance)
+            if arg.info.secret:
+                gains[arg] += _passed_back(graph, node, position, gain, options.tolerance)
     return {node: Gain(*gain.tolist()) for node, gain in gains.items()}
+
+
+def _floors(graph: TensorGraph, options: Options) -> dict[Value, Array]:
+    """The least gains that keep each value within its guard, and each argument within its fit."""
+    floors: dict[Value, Array] = {node: np.zeros(2) for node in graph}
+    # Nothing would notice an argument leaving a range that is only proved. So these hold back to
+    # the approximations that bound it, whatever is measured on the way.
+    unguarded: dict[Value, Array] = {node: np.zeros(2) for node in graph}
+    for node in reversed(list(graph)):
+        floors[node] = np.maximum(floors[node], unguarded[node])
+        if bearable := _bearable(node):
+            table = unguarded if node.op in FITTED and not node.info.note.fence else floors
+            floor = options.caution * options.tolerance / bearable
+            table[node.args[0]] = np.maximum(table[node.args[0]], floor)
+        if approximated(node):
+            # Its own steps must not drown in noise, however little it counts.
+            size = node.info.bound if node.op in FITTED else 1.0
+            floors[node][1] = max(floors[node][1], options.tolerance / PLAY / (size or np.inf))
+        elif unguarded[node].any():
+            for position, arg in enumerate(node.args):
+                if arg.info.secret:
+                    back = _passed_back(graph, node, position, unguarded[node], options.tolerance)
+                    unguarded[arg] += back
+    return floors
+
+
+def _serves_alone(graph: TensorGraph, norm: Norm) -> bool:
+    return all(sum(x.op != "guard" for x in graph.users(step)) == 1 for step in norm.steps)
+
+
+def _through_norm(graph: TensorGraph, norm: Norm) -> Array:
+    """By way of the sum of squares. The Jacobian is r * (1 - u u'), for a u no longer than 1."""
+    terms = math.prod(graph.sizes[axis] for axis in norm.steps[-1]["over"])
+    return np.multiply((1 + PLAY) * norm.steps[0].info.bound, [math.sqrt(terms), 1])
 
 
 def _bearable(node: Value) -> float | None:

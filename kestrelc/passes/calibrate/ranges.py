@@ -7,6 +7,7 @@ import numpy as np
 from kestrelc.ir.tensor import ELEMENTWISE, LOGICAL, Array, compute
 from kestrelc.ir.tensor_graph import TensorGraph, Value, scalar
 from kestrelc.passes.calibrate.intervals import Range
+from kestrelc.passes.calibrate.norms import norm_of
 
 
 def proved_range(graph: TensorGraph, node: Value) -> Range | None:
@@ -72,6 +73,8 @@ def _from_operands(graph: TensorGraph, node: Value, ranges: list[Range]) -> Rang
         return hull(total * x.mean() + np.multiply.outer([-1, 1], spread * np.ptp(x) / 2))
     if op in ("mul", "dot"):
         corners = np.outer(x, ranges[1]) * terms
+        if norm := norm_of(node):
+            return hull(corners.clip(-norm.reach, norm.reach))
         return hull(corners.clip(0) if node.args[0] is node.args[1] else corners)
     if op in ("add", "sub", "div") and (op != "div" or np.prod(ranges[1]) > 0):
         return hull(ELEMENTWISE[op](x[:, None], np.array(ranges[1])))

@@ -68,6 +68,8 @@ def polynomial(build: Builder, node: Value, y: Cipher, gain: Clear) -> Cipher:
         return know(build.offset(build.add(terms), total.constant), bound)
 
     result = evaluate(np.eye(len(fit.chebyshev)))
+    # The noise of a rough estimate cancels only if all its readers have the same copy.
+    result.info.refreshable = not node["rough"]
     sensitivities: Sequence[float | None] = node.info.note or [None] * fit.squarings
     for squaring, sensitivity in enumerate(sensitivities):
         know(result, math.inf, (node, squaring), sensitivity)

@@ -74,6 +74,7 @@ def verdict(build: Builder, guarded: Sequence[Guarded], tolerance: float) -> Cip
     for bit in range(build.slots.bit_length() - 1):
         steps.append(build.fold(steps[-1], 1 << bit))
     steps.append(build.picked(steps[-1], build.slots - 1, 0))
+    # A bootstrap would hide how large the sum is.
     for step in steps:
         step.info.refreshable, step.info.bound, step.info.proved = False, ACCEPTED, ACCEPTED
     return know(steps[-1], ACCEPTED, "verdict", tolerance / VERDICT_NOISE)
