@@ -27,6 +27,8 @@ def make_request(spec: ClientSpec, engine: Engine, arrays: Mapping[str, Array]) 
     values = _cleartext_values(spec, arrays)
     for check in spec.checks:
         if check.step is not None:
+            if np.isnan(values[check.step].array).any():
+                raise _not_finite(spec, values, check.step)
             enforce_on(check, values[check.step])
 
     def pack(packing: Packing) -> Array:

@@ -149,6 +149,25 @@ output out[i] = sqrt((tanh(z * w * 3e6) * 500) ** 2 + 1)
     assert np.abs(compiled(source, engine=engine).run(inputs)["out"] - 1).max() <= 1e-3
 
 
+def test_a_public_value_that_is_not_a_number_is_refused_even_where_it_is_never_sent():
+    program = compiled(
+        "axis i = 2\ninput x[i] in [-1, 1]\npublic p\noutput y[i] = x * (0 * i) * sin(1 / p)"
+    )
+    with pytest.raises(kestrelc.OutOfRangeError, match="division by zero"):
+        program.run({"x": [1, 1], "p": 0}, "sim")
+
+
+@pytest.mark.parametrize("eps", [1e-4, 1e-6])
+def test_a_norm_is_right_from_rows_of_zeros_to_full_ones(eps):
+    x = np.random.default_rng(0).normal(size=(16, 8, 4)) * np.geomspace(1e-5, 1, 8)[:, None]
+    x[::2, 0] = 0
+    source = f"axis t = 8, d = 4\ninput x[t, d]\noutput out[t, d] = rmsnorm(x, d, eps={eps})"
+    program = compiled(source, {"x": x / 3})
+    assert program.plan["error_bound"] == "proved"
+    exact = x[0] / np.sqrt(np.mean(x[0] ** 2, 1, keepdims=True) + 9 * eps)
+    assert np.abs(program.run({"x": x[0] / 3})["out"] - exact).max() <= 1e-3
+
+
 def test_each_output_meets_its_own_tolerance():
     source = """axis i = 64
 input x[i] in [-4, 4]

@@ -15,7 +15,7 @@ import numpy as np
 
 from kestrelc.errors import CompileError
 from kestrelc.ir.tensor import Array, Tensor
-from kestrelc.ir.tensor_graph import TensorGraph, Value, Visibility, scalar
+from kestrelc.ir.tensor_graph import TensorGraph, Value, Visibility
 from kestrelc.passes.calibrate.arguments import FITTED, Argument, is_relative, surveyed
 from kestrelc.passes.calibrate.intervals import (
     SCORE_ROOM,
@@ -29,6 +29,7 @@ from kestrelc.passes.calibrate.intervals import (
     overlap,
 )
 from kestrelc.passes.calibrate.observe import Observations, Samples, observe
+from kestrelc.passes.calibrate.publics import bound_public
 from kestrelc.passes.calibrate.ranges import averaged, proved_range
 from kestrelc.passes.calibrate.shift import SAMPLES_FOR_ROW_CONSTANTS, ScoreRecord
 from kestrelc.passes.options import Options
@@ -37,8 +38,6 @@ from kestrelc.passes.options import Options
 MAGNITUDE_MARGIN = 0.2
 # A key this far below another has no weight, whatever multiplies it afterwards.
 VANISHING = 200.0
-# A public divisor that may be zero must be at least this share of its largest value.
-LEAST_DIVISOR = 2.0**-10
 LARGEST = 1e40
 
 
@@ -95,8 +94,8 @@ class _Calibrator:
             self.promise(graph, new, promise)
         if self.matters(node) and node in self.seen.extremes and not self.promises(node):
             self.magnitude(graph, node, new)
-        if not new.info.range and any(user.info.secret for user in self.graph.users(node)):
-            _bound_divisors(graph, new)
+        if new.info.visibility is Visibility.PUBLIC and self.matters(node) and new.args:
+            bound_public(graph, new)
         if node.info.secret and new.info.range and new.info.bound > LARGEST:
             raise CompileError(
                 f"this value can reach {new.info.bound:.3g}, which is too large to encrypt",
@@ -237,21 +236,6 @@ def _fit_on(function: Value, argument: Argument) -> Value:
     lo, hi, _ = surveyed(function)
     function.info.range = float(lo), float(hi)
     return function
-
-
-def _bound_divisors(graph: TensorGraph, value: Value) -> None:
-    """Gives a public value a range, by having the client check that no divisor is near zero."""
-    for node in graph.needed_by([value]) if value.info.visibility is Visibility.PUBLIC else ():
-        inverse = node.op == "pow" and (scalar(node.args[1]) or 0) < 0
-        if not node.info.range and (inverse or node.op in ("div", "rsqrt")):
-            divisor = node.args[node.op == "div"]
-            lo, hi = divisor.info.range or (-1, 0)
-            if lo == 0 < hi:
-                divisor.info.range = ends = LEAST_DIVISOR * hi, hi
-                advice = "promise a range for the divisor, if it can be smaller than that"
-                what = f"the divisor at {node.info.place}"
-                Fence(ends, ends).guard(graph, divisor, what, advice=advice)
-        node.info.range = node.info.range or proved_range(graph, node)
 
 
 def _unknown(node: Value, what: str) -> CompileError:
