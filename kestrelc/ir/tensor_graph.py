@@ -13,9 +13,9 @@ A guard accepts nothing outside [lo, hi], and everything inside the narrower `su
 
 import hashlib
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from kestrelc.ir.graph import Graph, Node
 from kestrelc.ir.tensor import LOGICAL, Axes, Dims, Tensor, compute, result_axes, union
 
 SINKS = ("output", "promise", "guard", "outweighed")
+Note = TypeVar("Note")
 
 
 class Visibility(IntEnum):
@@ -32,6 +33,26 @@ class Visibility(IntEnum):
     CONST = 0
     PUBLIC = 1
     SECRET = 2
+
+
+class Notes:
+    """What passes leave for later ones. A note is named by its class, which says what it holds."""
+
+    def __init__(self) -> None:
+        self._by_class: dict[type, Any] = {}
+
+    def add(self, note: object) -> None:
+        self._by_class[type(note)] = note
+
+    def __getitem__(self, kind: type[Note]) -> Note:
+        note: Note = self._by_class[kind]
+        return note
+
+    def get(self, kind: type[Note]) -> Note | None:
+        return self._by_class.get(kind)
+
+    def inherit(self, other: "Notes") -> None:
+        self._by_class = other._by_class | self._by_class
 
 
 @dataclass
@@ -46,8 +67,7 @@ class TensorInfo:
     mass: float | None = None
     # The most that any output moves per unit of independent error in each element of this value.
     sensitivity: float | None = None
-    # What one pass leaves for the next: observations, then the approximation chosen from them.
-    note: Any = None
+    notes: Notes = field(default_factory=Notes)
 
     @property
     def secret(self) -> bool:
@@ -125,9 +145,10 @@ class TensorGraph(Graph[TensorInfo]):
             graph.span = node.info.span
             args = [image[arg] for arg in node.args]
             new = (rule and rule(graph, node, args)) or graph.copy_node(node, args)
-            for field, known in vars(node.info).items():
-                if getattr(new.info, field) is None or getattr(new.info, field) == "":
-                    setattr(new.info, field, known)
+            for name, known in vars(node.info).items():
+                if getattr(new.info, name) is None or getattr(new.info, name) == "":
+                    setattr(new.info, name, known)
+            new.info.notes.inherit(node.info.notes)
             image[node] = new
         return graph.rewrite() if rule else graph
 

@@ -6,6 +6,7 @@ r = power(d, -1)     ->   guard(d, lo, hi);  r = inverse(d)
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 from kestrelc.approx.fit import Fit
 from kestrelc.approx.inverse import Inverse
@@ -16,19 +17,23 @@ from kestrelc.passes.calibrate.ranges import proved_range
 from kestrelc.passes.replace_max import Role
 
 
+class InnerGains(NamedTuple):
+    """Of noise inside a fit: before each squaring of exp, or relative to an inverse."""
+
+    values: tuple[float, ...]
+
+
 def fit_polynomials(graph: TensorGraph) -> TensorGraph:
     def rule(new: TensorGraph, node: Value, args: list[Value]) -> Value | None:
-        note = node.info.note
-        if isinstance(note, FunctionPlan) and node.op in FITTED:
-            what = (
-                node.args[0].info.name
-                or f"the argument of the {note.fit.source} at {node.info.place}"
-            )
+        role, plan = node.info.notes.get(Role), node.info.notes.get(FunctionPlan)
+        if plan:
+            place = node.info.place
+            what = node.args[0].info.name or f"the argument of the {plan.fit.source} at {place}"
             relative = (node.info.sensitivity or 0) * node.info.bound
-            note = Role(note, what, (), (relative,) if isinstance(note.fit, Inverse) else ())
-        if not isinstance(note, Role):
+            role = Role(plan, what, (), (relative,) if isinstance(plan.fit, Inverse) else ())
+        if not role or node.op not in FITTED:
             return None
-        return (_in_two_steps if note.plan.rough else _fitted)(new, node, args[0], note)
+        return (_in_two_steps if role.plan.rough else _fitted)(new, node, args[0], role)
 
     fitted = graph.rewrite(rule)
     for node in fitted:
@@ -48,7 +53,8 @@ def _fitted(graph: TensorGraph, node: Value, x: Value, role: Role) -> Value:
         y = _scaled(graph, x, 1 / unit)
         y.info.range = fit.lo, fit.hi
         inverse = graph.apply("inverse", y, fit=fit)
-        inverse.info.note, inverse.info.name = role.sensitivities, "inverse"
+        inverse.info.notes.add(InnerGains(role.sensitivities))
+        inverse.info.name = "inverse"
         inverse.info.range = 0.0, (1 + fit.error) / fit.lo
         result = _scaled(graph, inverse, 1 / unit)
     else:
@@ -61,7 +67,7 @@ def _fitted(graph: TensorGraph, node: Value, x: Value, role: Role) -> Value:
         axes = {name: axis for axis, name in role.axes if in_softmax}
         axes = {"row": axes.get("row", ""), "key": axes.get("key", "")}
         result = graph.apply("poly", y, fit=_on(fit, lo, hi), rough=bool(role.plan.rough), **axes)
-        result.info.note = role.sensitivities[1:]
+        result.info.notes.add(InnerGains(role.sensitivities[1:]))
         result.info.name = node.info.name or fit.source
     if fence := role.plan.argument.fence:
         reading = {"unit": unit, "origin": origin, "roles": role.axes}

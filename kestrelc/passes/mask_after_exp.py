@@ -16,7 +16,7 @@ def mask_after_exp(graph: TensorGraph) -> TensorGraph:
             return None
         exp, gain = args
         live, x, _ = exp.args[0].args
-        role: Role = exp.info.note
+        role = exp.info.notes[Role]
         if role.zero_masked and not (live.op == "const" and live["value"].array.all()):
             # Masking the row's shift as well would cost a level, so its guard bounds it instead.
             own, *shift = x.args if role.linear_shift else [x]
@@ -24,7 +24,7 @@ def mask_after_exp(graph: TensorGraph) -> TensorGraph:
             x = new.apply("add", new.apply("mul", new.apply("add", own, -middle), live), middle)
             x = new.apply("add", x, *shift) if shift else x
         moved = new.apply("exp", x, **exp.attrs)
-        moved.info.note = role
+        moved.info.notes.add(role)
         return new.apply("mul", moved, new.apply("mul", live, gain))
 
     return graph.rewrite(rule)

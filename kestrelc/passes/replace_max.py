@@ -86,7 +86,7 @@ def _gain(fit: Fit | Inverse, interval: Range) -> float:
 class _Speller:
     def __init__(self, graph: TensorGraph, softmax: Value, score: Value, live: Value) -> None:
         self.graph, self.apply, self.score, self.live = graph, graph.apply, score, live
-        self.plan: SoftmaxPlan = softmax.info.note
+        self.plan = softmax.info.notes[SoftmaxPlan]
         self.axis, self.row = softmax["axis"], softmax["row"]
         self.sensitivity = softmax.info.sensitivity or 0.0
         heads = without(softmax.info.axes, [self.axis, self.row])
@@ -151,7 +151,7 @@ class _Speller:
             fence = Fence(shift.exp_range, hull([*shift.observed_exp, *held]))
         argument = Argument(shift.exp_range, shift.observed_exp, fence)
         powers = [2**k for k in range(fit.squarings, 0, -1)]
-        e.info.note = Role(
+        role = Role(
             FunctionPlan(fit, argument, (fit.lo, fit.hi), {}),
             f"{self.subject}{f' / {2**shift.rounds}' * bool(shift.rounds)}, less its row's shift,",
             self.roles,
@@ -159,6 +159,7 @@ class _Speller:
             zero_masked=bool(fence),
             linear_shift=bool(shift.weights),
         )
+        e.info.notes.add(role)
         return apply("mul", e, gain)
 
     def linear_part(self) -> Value:
@@ -202,10 +203,11 @@ class _Speller:
         fence = Fence(accepted, hull([least * (1 - error), most * (1 + error), middle]))
         argument = Argument(accepted, accepted, fence if now == 0 and shift.constant else None)
         inverse = apply("power", total, exponent=-1.0)
-        inverse.info.note = Role(
+        role = Role(
             FunctionPlan(fit, argument, (gain * lo, gain * hi), {}),
             f"the denominator of the softmax over {self.subject}",
             self.roles,
             (relative,),
         )
+        inverse.info.notes.add(role)
         return _know(inverse, (1 + fit.error) / self.lows[now], "inverse", relative * gain * hi)

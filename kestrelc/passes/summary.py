@@ -17,7 +17,8 @@ from kestrelc.ir.tensor_graph import TensorGraph, Value
 from kestrelc.passes.budget import error_by_source, planned
 from kestrelc.passes.budget.functions import FunctionPlan
 from kestrelc.passes.budget.softmax import SoftmaxPlan
-from kestrelc.passes.calibrate.intervals import FOLDS, Range
+from kestrelc.passes.calibrate.arguments import Argument
+from kestrelc.passes.calibrate.intervals import FOLDS, HeldOut, Range
 from kestrelc.passes.noise_budget import noise_error, noise_gains
 from kestrelc.passes.options import Options
 from kestrelc.passes.planning import Plan
@@ -87,7 +88,9 @@ def summary(plan: Plan, graph: SlotGraph, samples: int, options: Options) -> dic
         "layouts": graph.layouts,
         "warnings": warnings,
         "calibration": calibration,
-        "approximations": [entry for node in planned(budgeted) for entry in _approximations(node)],
+        "approximations": [
+            entry for site in planned(budgeted).items() for entry in _approximations(*site)
+        ],
         "stages": [
             {
                 "name": name,
@@ -157,11 +160,8 @@ def _entry(
     }
 
 
-def _approximations(node: Value) -> list[dict[str, Any]]:
-    plan, of = (
-        node.info.note,
-        node.args[0].info.name or f"the value at {node.info.place}",
-    )
+def _approximations(node: Value, plan: SoftmaxPlan | FunctionPlan) -> list[dict[str, Any]]:
+    of = node.args[0].info.name or f"the value at {node.info.place}"
     if isinstance(plan, FunctionPlan):
         seen, rest = (of, plan.argument.observed, plan.fitted), (plan.fit.lo, plan.fit.hi)
         if plan.rough:
@@ -195,13 +195,12 @@ def _approximations(node: Value) -> list[dict[str, Any]]:
 def _calibration(graph: TensorGraph, samples: int) -> dict[str, Any]:
     refused = np.zeros(samples, bool)
     for node in graph:
-        note = node.info.note
-        if node.op == "guard" and note is not None:
-            refused |= note
-        elif isinstance(note, FunctionPlan) and note.argument.refused is not None:
-            refused |= note.argument.refused
-        elif isinstance(note, SoftmaxPlan) and note.scores.record and note.shift.constant:
-            refused |= note.scores.record.refusals(note.shift)
+        notes = node.info.notes
+        argument, softmax = notes.get(Argument), notes.get(SoftmaxPlan)
+        if held_out := argument.held_out if argument else notes.get(HeldOut):
+            refused |= held_out.refused
+        elif softmax and softmax.scores.record and softmax.shift.constant:
+            refused |= softmax.scores.record.refusals(softmax.shift)
     tested = samples >= FOLDS
     return {
         "samples": samples,

@@ -38,7 +38,7 @@ def budget_error(
         for old, new in zip(graph, copy, strict=True):
             new.info.sensitivity = gains[old].independent
             if old in choices:
-                new.info.note = choices[old][min(rank, len(choices[old]) - 1)]
+                new.info.notes.add(choices[old][min(rank, len(choices[old]) - 1)])
         return copy
 
     return [alternative(rank) for rank in range(max(map(len, choices.values()), default=1))]
@@ -60,13 +60,14 @@ def _choices(
         ) from None
 
 
-def planned(graph: TensorGraph) -> list[Value]:
-    return [node for node in graph if isinstance(node.info.note, SoftmaxPlan | FunctionPlan)]
+def planned(graph: TensorGraph) -> dict[Value, SoftmaxPlan | FunctionPlan]:
+    plans = {x: x.info.notes.get(SoftmaxPlan) or x.info.notes.get(FunctionPlan) for x in graph}
+    return {node: plan for node, plan in plans.items() if plan}
 
 
 def error_by_source(graph: TensorGraph, tolerance: float) -> dict[str, float]:
     """Everything but noise."""
     errors: Counter[str] = Counter()
-    for node in planned(graph):
-        errors.update(node.info.note.errors)
+    for plan in planned(graph).values():
+        errors.update(plan.errors)
     return {**errors, "rounding": rounding_step(tolerance) / 2}

@@ -119,7 +119,7 @@ def _rough_then_exact(blank: Fit, goal: float) -> tuple[Fit, Fit | None]:
 
 
 def plan_function(node: Value, share: float, gain: float, options: Options) -> FunctionPlan:
-    argument: Argument = node.info.note
+    argument = node.info.notes[Argument]
     exponent, formula = node.attrs.get("exponent", 1.0), node.attrs.get("formula")
     interval = around(node)
     if node.op == "exp" or exponent < 0:

@@ -15,7 +15,8 @@ import numpy as np
 
 from kestrelc.ir.tensor import Array, Tensor, compute
 from kestrelc.ir.tensor_graph import TensorGraph, Value
-from kestrelc.passes.calibrate.arguments import FITTED, OVERREACH, PLAY, play, surveyed
+from kestrelc.passes.calibrate import Scores
+from kestrelc.passes.calibrate.arguments import FITTED, OVERREACH, PLAY, Argument, play, surveyed
 from kestrelc.passes.calibrate.intervals import SCORE_ROOM, Fence
 from kestrelc.passes.calibrate.norms import Norm, norm_of
 from kestrelc.passes.calibrate.ranges import averaged, normalised
@@ -65,7 +66,7 @@ def gains_of(
         if (norm := norm_of(node)) and _serves_alone(graph, norm):
             gains[norm.x] += gain * _through_norm(graph, norm)
             # The root's error is relative, and so is what an error in its operand does.
-            relative, (least, _) = gain[0] * norm.reach, norm.root.info.note.range
+            relative, (least, _) = gain[0] * norm.reach, norm.root.info.notes[Argument].range
             known[norm.root] = np.array([relative / norm.root.info.bound, np.inf])
             gains[norm.root.args[0]] += (1 + 2 * PLAY) * relative / (2 * least)
             known[norm.root.args[0]] = gains[norm.root.args[0]].copy()
@@ -85,7 +86,9 @@ def _floors(graph: TensorGraph, options: Options) -> dict[Value, Array]:
     for node in reversed(list(graph)):
         floors[node] = np.maximum(floors[node], unguarded[node])
         if bearable := _bearable(node):
-            table = unguarded if node.op in FITTED and not node.info.note.fence else floors
+            table = (
+                unguarded if node.op in FITTED and not node.info.notes[Argument].fence else floors
+            )
             floor = options.caution * options.tolerance / bearable
             table[node.args[0]] = np.maximum(table[node.args[0]], floor)
         if approximated(node):
@@ -117,8 +120,9 @@ def _bearable(node: Value) -> float | None:
     if node.op == "guard" and node.args[0].op != "input":
         return Fence.of(node).play
     if node.op == "softmax":
-        lo, hi = node.info.note.range or (0, np.inf)
-        return SCORE_ROOM / 8 if node.info.note.record else OVERREACH * max(hi - lo, 1e-3)
+        scores = node.info.notes[Scores]
+        lo, hi = scores.range or (0, np.inf)
+        return SCORE_ROOM / 8 if scores.record else OVERREACH * max(hi - lo, 1e-3)
     return play(node) if node.op in FITTED else None
 
 

@@ -15,7 +15,7 @@ from kestrelc.ir.gradients import gradients
 from kestrelc.ir.tensor import Array, Tensor
 from kestrelc.ir.tensor_graph import TensorGraph, Value
 from kestrelc.passes.budget.gains import Gain, approximated, weight_of
-from kestrelc.passes.calibrate.arguments import FITTED, surveyed
+from kestrelc.passes.calibrate.arguments import FITTED, Argument, surveyed
 from kestrelc.passes.calibrate.observe import Samples
 from kestrelc.passes.calibrate.ranges import averaged
 from kestrelc.passes.options import Options
@@ -72,7 +72,9 @@ class _Probe:
             if approximated(node) or averaged(node) or len(graph.users(node)) > 1
         ]
         self.limits = [(node, (node["lo"], node["hi"])) for node in graph.find("guard")]
-        self.limits += [(node.args[0], node.info.note.range) for node in fits if node.op in FITTED]
+        self.limits += [
+            (node.args[0], node.info.notes[Argument].range) for node in fits if node.op in FITTED
+        ]
         # A function that is flat at every sample may be steep between them.
         self.least_slope = {x: surveyed(x).steepest / MARGIN for x in graph.find("function")}
 

@@ -48,7 +48,7 @@ class SoftmaxPlan:
 def plan_softmax(
     node: Value, keys: int, share: float, gains: Gain, options: Options
 ) -> list[SoftmaxPlan]:
-    scores: Scores = node.info.note
+    scores = node.info.notes[Scores]
     gain = gains.aligned
     goal = goal_of(share, gain)
     shifts = [Shift.promised(scores.range, r) for r in range(PROMISED_ROUNDS) if scores.range]

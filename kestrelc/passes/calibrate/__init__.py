@@ -22,6 +22,7 @@ from kestrelc.passes.calibrate.intervals import (
     VERDICT_ROOM,
     WITNESS_ROOM,
     Fence,
+    HeldOut,
     Range,
     Widening,
     coarsened,
@@ -88,7 +89,7 @@ class _Calibrator:
             if node.op in FITTED and node.info.secret:
                 _fit_on(new, self.argument(node, args[0]))
         if node.op == "softmax":
-            new.info.note = self.scores(node, args)
+            new.info.notes.add(self.scores(node, args))
         new.info.range = new.info.range or proved_range(graph, new)
         for promise in self.promises(node):
             self.promise(graph, new, promise)
@@ -152,19 +153,18 @@ class _Calibrator:
         extremes = np.array(self.seen.extremes[node])
         # Allowing for zero keeps a value that never varied from having a range of no width.
         extremes = np.column_stack([extremes[:, 0].clip(None, 0), extremes[:, 1].clip(0)])
-        fence, refused = self.interval(extremes, MAGNITUDE_MARGIN)
+        fence, held_out = self.interval(extremes, MAGNITUDE_MARGIN)
         is_values = any(averaged(user) is node for user in self.graph.users(node))
         bound = max(map(abs, fence.limits))
         if node.op == "softmax" or new.info.bound <= bound * (1 if is_values else 2):
             return
         new.info.range = overlap(fence.limits, new.info.range)
         what = node.info.name or f"the value at {node.info.place}"
-        fence.guard(graph, new, what).info.note = refused
+        fence.guard(graph, new, what).info.notes.add(held_out)
 
     def interval(
         self, extremes: Array, extra: float = 0.0, logs: bool = False
-    ) -> tuple[Fence, Array]:
-        """Also which samples fall outside an interval that was chosen without them."""
+    ) -> tuple[Fence, HeldOut]:
         extremes = coarsened(np.log(extremes) if logs else extremes)
         # A value that never varied still needs some room.
         least = SCORE_ROOM if logs else 1e-3 * (np.abs(extremes).max() or 1)
@@ -174,7 +174,7 @@ class _Calibrator:
             refused[held] = (extremes[held, 0] < lo) | (extremes[held, 1] > hi)
         limits = self.widening(extremes[:, 0], extremes[:, 1], extra, least)
         ends = np.array([limits, (extremes.min(), extremes.max())])
-        return Fence(*map(tuple, (np.exp(ends) if logs else ends).tolist())), refused
+        return Fence(*map(tuple, (np.exp(ends) if logs else ends).tolist())), HeldOut(refused)
 
     def argument(self, node: Value, x: Value) -> Argument:
         proved = x.info.range
@@ -182,8 +182,8 @@ class _Calibrator:
             assert proved is not None
             return Argument(proved, proved)
         extremes = np.array(self.seen.extremes[node.args[0]])
-        fence, refused = self.interval(extremes, logs=is_relative(node) and extremes.min() > 0)
-        return Argument.calibrated(fence, proved, refused)
+        fence, held_out = self.interval(extremes, logs=is_relative(node) and extremes.min() > 0)
+        return Argument.calibrated(fence, proved, held_out)
 
     def power(self, graph: TensorGraph, node: Value, x: Value) -> Value:
         """x^p is (x / c)^p * c^p, so each element can be centred on its own typical size c."""
@@ -197,7 +197,7 @@ class _Calibrator:
             centre = np.zeros(())
         centred = (logs - centre).reshape(len(logs), -1)
         extremes = np.exp(np.column_stack([centred.min(1), centred.max(1)]))
-        fence, refused = self.interval(extremes, logs=True)
+        fence, held_out = self.interval(extremes, logs=True)
         typical = sign * np.exp(centre)
 
         def times(value: Value, factor: Array) -> Value:
@@ -207,7 +207,7 @@ class _Calibrator:
 
         base = times(x, 1 / typical)
         base.info.range, base.info.name = proved_range(graph, base), node.args[0].info.name
-        argument = Argument.calibrated(fence, base.info.range, refused)
+        argument = Argument.calibrated(fence, base.info.range, held_out)
         power = _fit_on(graph.copy_node(node, [base]), argument)
         return times(power, typical**exponent)
 
@@ -232,7 +232,7 @@ class _Calibrator:
 
 
 def _fit_on(function: Value, argument: Argument) -> Value:
-    function.info.note = argument
+    function.info.notes.add(argument)
     lo, hi, _ = surveyed(function)
     function.info.range = float(lo), float(hi)
     return function

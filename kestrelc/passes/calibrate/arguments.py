@@ -8,7 +8,7 @@ from kestrelc.approx.formula import Formula, Survey, survey
 from kestrelc.errors import CompileError
 from kestrelc.ir.tensor import Array
 from kestrelc.ir.tensor_graph import Value
-from kestrelc.passes.calibrate.intervals import VERDICT_ROOM, Fence, Range, overlap
+from kestrelc.passes.calibrate.intervals import VERDICT_ROOM, Fence, HeldOut, Range, overlap
 
 FITTED = ("exp", "power", "function")
 # A fit reaches this much past its argument's range, so that errors cannot carry a value out.
@@ -32,12 +32,11 @@ class Argument:
     observed: Range
     # None where other guards already prove the range.
     fence: Fence | None = None
-    # Which samples an interval that was chosen without them refuses.
-    refused: Array | None = None
+    held_out: HeldOut | None = None
 
     @staticmethod
-    def calibrated(fence: Fence, proved: Range | None, refused: Array) -> "Argument":
-        return Argument(overlap(fence.limits, proved), fence.sure, fence.beside(proved), refused)
+    def calibrated(fence: Fence, proved: Range | None, held_out: HeldOut) -> "Argument":
+        return Argument(overlap(fence.limits, proved), fence.sure, fence.beside(proved), held_out)
 
 
 def widened(interval: Range, relative: bool = False, share: float = OVERREACH) -> Range:
@@ -50,7 +49,7 @@ def widened(interval: Range, relative: bool = False, share: float = OVERREACH) -
 
 def around(node: Value, share: float = OVERREACH) -> Range:
     """The range of a fitted function's argument, and `share` more."""
-    argument: Argument = node.info.note
+    argument = node.info.notes[Argument]
     lo, hi = widened(argument.range, is_relative(node), share)
     # However wide its range, exp grows by a factor of e with each unit.
     return lo, min(hi, argument.range[1] + 10 * share) if node.op == "exp" else hi
@@ -58,7 +57,7 @@ def around(node: Value, share: float = OVERREACH) -> Range:
 
 def play(node: Value) -> float:
     """The largest error that leaves its argument where the guard, the fit and the slope hold."""
-    argument: Argument = node.info.note
+    argument = node.info.notes[Argument]
     fence, rooms = argument.fence, []
     for side, end in enumerate(argument.range):
         guarded = fence and fence.limits[side] == end
@@ -74,7 +73,7 @@ def is_relative(node: Value) -> bool:
 
 def surveyed(node: Value) -> Survey:
     """A fitted function, over its argument's range. Its slope holds a little beyond."""
-    argument: Argument = node.info.note
+    argument = node.info.notes[Argument]
     lo, hi = argument.range
     wider = np.array(around(node, PLAY))
     with np.errstate(all="ignore"):
@@ -99,7 +98,7 @@ def surveyed(node: Value) -> Survey:
 
 
 def _power(node: Value, wider: Array) -> Survey:
-    (lo, hi), exponent = node.info.note.range, node["exponent"]
+    (lo, hi), exponent = node.info.notes[Argument].range, node["exponent"]
     if exponent < 0 and lo <= 0 <= hi:
         problem = "divides by a value"
     elif exponent != -1 and lo < -1.2 * VERDICT_ROOM * hi:

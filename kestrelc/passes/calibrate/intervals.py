@@ -72,6 +72,12 @@ class Fence(NamedTuple):
         return graph.apply("guard", value, lo=lo, hi=hi, sure=self.sure, what=what, **attrs)
 
 
+class HeldOut(NamedTuple):
+    """Which samples fall outside an interval that was chosen without them."""
+
+    refused: Array
+
+
 def overlap(a: Range, b: Range | None) -> Range:
     return (max(a[0], b[0]), min(a[1], b[1])) if b else a
 

@@ -12,6 +12,7 @@ from kestrelc.approx.inverse import Inverse
 from kestrelc.ir.slot_graph import Cipher, Clear
 from kestrelc.ir.tensor import Array
 from kestrelc.ir.tensor_graph import Value
+from kestrelc.passes.fit_polynomials import InnerGains
 from kestrelc.passes.pack.builder import Builder, know
 
 
@@ -70,7 +71,9 @@ def polynomial(build: Builder, node: Value, y: Cipher, gain: Clear) -> Cipher:
     result = evaluate(np.eye(len(fit.chebyshev)))
     # The noise of a rough estimate cancels only if all its readers have the same copy.
     result.info.refreshable = not node["rough"]
-    sensitivities: Sequence[float | None] = node.info.note or [None] * fit.squarings
+    sensitivities: Sequence[float | None] = (
+        node.info.notes[InnerGains].values or [None] * fit.squarings
+    )
     for squaring, sensitivity in enumerate(sensitivities):
         know(result, math.inf, (node, squaring), sensitivity)
         result = build.product([(result, result)])
@@ -86,7 +89,7 @@ def inverse(build: Builder, node: Value, d: Cipher, valid: Clear, gain: Clear) -
     fit: Inverse = node["fit"]
     if fit.factored:
         return _factored_inverse(build, fit, d, valid, gain)
-    (relative,) = node.info.note
+    (relative,) = node.info.notes[InnerGains].values
     g = build.offset(build.graph.apply("negate", d), valid.times(1 + fit.radius**2))
     total, size = d, abs(gain.factor) if gain.vector else gain.bound
     for step, e in enumerate(fit.radii()):
