@@ -16,21 +16,21 @@ from kestrelc.ir.graph import Graph
 from kestrelc.ir.slot_graph import SlotGraph
 from kestrelc.ir.tensor import outside_shape
 from kestrelc.ir.tensor_graph import TensorGraph, Value
-from kestrelc.passes.budget import rounding_step
-from kestrelc.passes.calibrate import NotMasksError, calibrate
-from kestrelc.passes.calibrate.arguments import UnfittableChainError
-from kestrelc.passes.calibrate.observe import Samples, check_promises
-from kestrelc.passes.fuse_chains import fuse_chains
-from kestrelc.passes.limits import check_limits
+from kestrelc.passes.approximate.budget import rounding_step
+from kestrelc.passes.approximate.calibrate import NotMasksError, calibrate
+from kestrelc.passes.approximate.calibrate.arguments import UnfittableChainError
+from kestrelc.passes.approximate.calibrate.observe import Samples, check_promises
+from kestrelc.passes.approximate.fuse_chains import fuse_chains
+from kestrelc.passes.approximate.recognize_softmax import recognize_softmax
+from kestrelc.passes.approximate.simplify import simplify
+from kestrelc.passes.checks.limits import check_limits
+from kestrelc.passes.checks.trial import trial
+from kestrelc.passes.checks.verify import verify
 from kestrelc.passes.options import Options
 from kestrelc.passes.planning import Planner
-from kestrelc.passes.recognize_softmax import recognize_softmax
+from kestrelc.passes.planning.summary import summary
 from kestrelc.passes.schedule import finish
-from kestrelc.passes.simplify import simplify
-from kestrelc.passes.summary import summary
-from kestrelc.passes.trial import trial
-from kestrelc.passes.verify import verify
-from kestrelc.runtime import arrays
+from kestrelc.runtime.files import arrays
 
 PASSES = (
     "parse",

@@ -19,9 +19,9 @@ from kestrelc.backend.c_trailer import RECOMPILE, read_trailer
 from kestrelc.backend.rendering import NATIVE, render
 from kestrelc.errors import KestrelError
 from kestrelc.ir.executable import Executable
-from kestrelc.runtime.calls import Calls, Handle, Service
 from kestrelc.runtime.engines.protocol import Engine
-from kestrelc.runtime.interpreter import service
+from kestrelc.runtime.evaluation.calls import Calls, Handle, Service
+from kestrelc.runtime.evaluation.interpreter import service
 
 HEADER = (NATIVE / "kestrel.h").read_text()
 CALLBACK = "uintptr_t(*)(const char *, const double *)"

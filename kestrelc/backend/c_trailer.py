@@ -11,9 +11,9 @@ from urllib.parse import quote, unquote_to_bytes
 from kestrelc.backend import rendering
 from kestrelc.errors import KestrelError
 from kestrelc.ir.executable import Executable
-from kestrelc.runtime.results import INSECURE
-from kestrelc.runtime.store import executable_from_bytes, executable_to_bytes
-from kestrelc.runtime.stored import Stored
+from kestrelc.runtime.files.results import INSECURE
+from kestrelc.runtime.files.stored import Stored
+from kestrelc.runtime.formats.program_file import executable_from_bytes, executable_to_bytes
 
 # Users' text cannot imitate the second line, because in other comments a mark begins each line.
 TRAILER = """

@@ -15,11 +15,11 @@ from kestrelc.backend.listing import Listing
 from kestrelc.backend.packed_vectors import pack_vectors
 from kestrelc.ir.executable import Executable, Stage
 from kestrelc.runtime.engines import check_planned
-from kestrelc.runtime.results import INSECURE
+from kestrelc.runtime.files.results import INSECURE
 
 SCRIPT = "kestrelc.backend.script"
 # safetensors would be a third package to install.
-REPLACED = {("kestrelc.runtime.arrays", "_open_safetensors")}
+REPLACED = {("kestrelc.runtime.files.arrays", "_open_safetensors")}
 
 
 def python_files(executable: Executable, name: str) -> dict[str, bytes]:

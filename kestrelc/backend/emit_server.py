@@ -9,7 +9,7 @@ from kestrelc.backend.rendering import NATIVE, c_comment, hash_comment, render
 from kestrelc.ir.executable import Executable
 from kestrelc.ir.spec import refreshed_level
 from kestrelc.runtime.engines import check_planned
-from kestrelc.runtime.results import INSECURE
+from kestrelc.runtime.files.results import INSECURE
 
 
 def server_files(executable: Executable, stem: str) -> dict[str, bytes]:

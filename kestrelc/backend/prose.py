@@ -3,7 +3,7 @@
 from kestrelc.ir.executable import Executable, Polynomial
 from kestrelc.ir.spec import ClientSpec
 from kestrelc.ir.tensor import outside_shape
-from kestrelc.runtime.results import INSECURE
+from kestrelc.runtime.files.results import INSECURE
 from kestrelc.version import __version__
 
 MOST_CHECKS_SHOWN = 40

@@ -15,15 +15,15 @@ from kestrelc.errors import KestrelError, OutOfRangeError
 from kestrelc.ir.placement import Vector
 from kestrelc.ir.spec import ClientSpec
 from kestrelc.ir.tensor import Array
-from kestrelc.runtime.arrays import conform, read_arrays
-from kestrelc.runtime.atomic import file_errors
-from kestrelc.runtime.calls import Calls, Handle
-from kestrelc.runtime.client import input_shapes
 from kestrelc.runtime.engines.openfhe_engine import OpenFHE
 from kestrelc.runtime.engines.openfhe_process import load_openfhe
-from kestrelc.runtime.evaluator import Evaluator
-from kestrelc.runtime.results import INSECURE, write_npz
-from kestrelc.runtime.session import Session, silent
+from kestrelc.runtime.evaluation.calls import Calls, Handle
+from kestrelc.runtime.evaluation.evaluator import Evaluator
+from kestrelc.runtime.files.arrays import conform, read_arrays
+from kestrelc.runtime.files.atomic import file_errors
+from kestrelc.runtime.files.results import INSECURE, write_npz
+from kestrelc.runtime.parties.client import input_shapes
+from kestrelc.runtime.parties.session import Session, silent
 
 # An operation, the cell for its result, its operands' cells, its numbers, and the cells to free.
 Row = tuple[str, int | None, tuple[int, ...], tuple[Any, ...], tuple[int, ...]]

@@ -26,7 +26,7 @@ _insecure_option = click.option(
 
 
 def _announce(written: list[Path], key: Path | str) -> None:
-    from kestrelc.runtime.stored import Stored
+    from kestrelc.runtime.files.stored import Stored
 
     warn_if_insecure(Stored.of(key, "the key").label().security_bits)
     print_written(written)

@@ -10,7 +10,7 @@ import kestrelc
 from kestrelc.cli.terminal import warn, warn_if_insecure
 
 if TYPE_CHECKING:
-    from kestrelc.runtime.session import Progress
+    from kestrelc.runtime.parties.session import Progress
 
 Command = Callable[..., None]
 REAL_ENGINES = ("vector", "openfhe", "seal")
@@ -75,7 +75,7 @@ def open_program(
 
 def _load(file: str, progress: "Progress") -> "kestrelc.Program":
     from kestrelc.cli.summaries import plan_text
-    from kestrelc.runtime.consistency import rehearsing
+    from kestrelc.runtime.formats.consistency import rehearsing
 
     program = kestrelc.load(file, progress=progress)
     # A stored plan has no schema, and this reads every figure that a command will.

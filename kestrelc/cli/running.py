@@ -35,7 +35,7 @@ def run(
     from kestrelc.cli.summaries import run_text
     from kestrelc.program.inputs import named_arrays
     from kestrelc.program.outputs import check_npz, paths_among
-    from kestrelc.runtime.results import SIMULATED, write_npz
+    from kestrelc.runtime.files.results import SIMULATED, write_npz
 
     if output is not None:
         check_npz(Path(output), paths_among(file, inputs, options["calibrate"]))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from kestrelc.program.checking import CheckResult, Measurement
-from kestrelc.runtime.results import INSECURE, SIMULATED
+from kestrelc.runtime.files.results import INSECURE, SIMULATED
 from kestrelc.units import size_text, time_text
 
 Plan = Mapping[str, Any]

@@ -28,7 +28,7 @@ def warn(message: str) -> None:
 
 
 def warn_if_insecure(security_bits: int) -> None:
-    from kestrelc.runtime.results import INSECURE
+    from kestrelc.runtime.files.results import INSECURE
 
     if not security_bits:
         warn(INSECURE)

@@ -11,7 +11,7 @@ from kestrelc.frontend.hints import did_you_mean
 from kestrelc.frontend.placeholders import unfilled_hint
 from kestrelc.ir.tensor import Array, Dims, Tensor, outside_shape, union
 from kestrelc.ir.tensor_graph import Value
-from kestrelc.runtime.arrays import conform_weights, list_names, read_arrays
+from kestrelc.runtime.files.arrays import conform_weights, list_names, read_arrays
 
 
 class Loader:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kestrelc.runtime.stored import wrong_type
+from kestrelc.runtime.files.stored import wrong_type
 
 
 def expect(value: object, kinds: Any, what: str, expected: str) -> None:

@@ -10,7 +10,7 @@ from kestrelc.ir.evaluate import error_by_source, evaluate
 from kestrelc.ir.executable import Executable
 from kestrelc.ir.tensor import Array
 from kestrelc.program.refusals import explaining
-from kestrelc.runtime.session import Progress, Session
+from kestrelc.runtime.parties.session import Progress, Session
 
 # Attributing one sample's error takes several float64 evaluations of the whole program.
 ATTRIBUTED_SAMPLES = 8

@@ -20,17 +20,17 @@ from kestrelc.program.inputs import Arrays, Samples, named_arrays, stacked_sampl
 from kestrelc.program.machine import machine_factor
 from kestrelc.program.outputs import check_files
 from kestrelc.program.refusals import explaining
-from kestrelc.runtime import arrays
-from kestrelc.runtime.atomic import write_files
-from kestrelc.runtime.calls import Service
-from kestrelc.runtime.client import input_shapes
 from kestrelc.runtime.engines import check_available, default_engine, open_engine
 from kestrelc.runtime.engines.protocol import Engine
-from kestrelc.runtime.failures import engine_errors
-from kestrelc.runtime.interpreter import interpreter
-from kestrelc.runtime.results import INSECURE
-from kestrelc.runtime.session import Progress, Session, silent
-from kestrelc.runtime.stored import PathLike, path_of
+from kestrelc.runtime.evaluation.calls import Service
+from kestrelc.runtime.evaluation.interpreter import interpreter
+from kestrelc.runtime.files import arrays
+from kestrelc.runtime.files.atomic import write_files
+from kestrelc.runtime.files.results import INSECURE
+from kestrelc.runtime.files.stored import PathLike, path_of
+from kestrelc.runtime.parties.client import input_shapes
+from kestrelc.runtime.parties.failures import engine_errors
+from kestrelc.runtime.parties.session import Progress, Session, silent
 from kestrelc.targets import TARGETS
 
 if TYPE_CHECKING:
@@ -156,7 +156,7 @@ class Program:
             stored = replace(program.executable, example=example)
             files += destination.files(stored, self.name).items()
         if report is not None:
-            from kestrelc.backend.report import render_report
+            from kestrelc.report import render_report
 
             check_files([path_of(report, "the report")], self._made_from)
             self._progress(f"writing {report}")
@@ -174,7 +174,7 @@ class Program:
 
     @cached_property
     def _made_up(self) -> tuple[dict[str, Array], bool]:
-        from kestrelc.passes.example import example_input
+        from kestrelc.program.example import example_input
 
         self._progress("making up an input")
         return example_input(self.executable.fitted)

@@ -22,15 +22,15 @@ from kestrelc.program.arguments import (
 from kestrelc.program.compiled import Program
 from kestrelc.program.inputs import Arrays, named_arrays
 from kestrelc.program.outputs import check_files, check_folder, check_npz, names_folder, paths_among
-from kestrelc.runtime.atomic import file_errors, write_files
-from kestrelc.runtime.client_file import read_client_file
-from kestrelc.runtime.container import Kind
-from kestrelc.runtime.key_holder import KeyFiles, KeyHolder, write_keys
-from kestrelc.runtime.results import write_npz
-from kestrelc.runtime.server import Responder, replies_in_order
-from kestrelc.runtime.session import Progress, silent
-from kestrelc.runtime.store import executable_to_bytes
-from kestrelc.runtime.stored import Content, PathLike, Stored, path_of, wrong_type
+from kestrelc.runtime.files.atomic import file_errors, write_files
+from kestrelc.runtime.files.container import Kind
+from kestrelc.runtime.files.results import write_npz
+from kestrelc.runtime.files.stored import Content, PathLike, Stored, path_of, wrong_type
+from kestrelc.runtime.formats.client_file import read_client_file
+from kestrelc.runtime.formats.program_file import executable_to_bytes
+from kestrelc.runtime.parties.key_holder import KeyFiles, KeyHolder, write_keys
+from kestrelc.runtime.parties.server import Responder, replies_in_order
+from kestrelc.runtime.parties.session import Progress, silent
 
 # A request or a reply: the path of its file, or the file's content.
 Message = PathLike | Content
@@ -123,7 +123,7 @@ class Server:
             raise KestrelError("give an executor or a scheduler, not both")
         if scheduler is not None:
             try:
-                from kestrelc.runtime.cluster import replies_from_cluster
+                from kestrelc.runtime.parties.cluster import replies_from_cluster
             except ImportError as error:
                 raise KestrelError(
                     f"a scheduler needs Dask: {error}",

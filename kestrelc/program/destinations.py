@@ -7,9 +7,9 @@ from pathlib import Path
 from kestrelc.errors import KestrelError
 from kestrelc.ir.executable import Executable
 from kestrelc.program.outputs import check_files, check_folder, names_folder
-from kestrelc.runtime.client_file import client_file_bytes
-from kestrelc.runtime.store import executable_to_bytes
-from kestrelc.runtime.stored import PathLike, path_of
+from kestrelc.runtime.files.stored import PathLike, path_of
+from kestrelc.runtime.formats.client_file import client_file_bytes
+from kestrelc.runtime.formats.program_file import executable_to_bytes
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from kestrelc.errors import CompileError, KestrelError
-from kestrelc.runtime.arrays import Shape, conform, read_arrays
-from kestrelc.runtime.stored import PathLike, path_of
+from kestrelc.runtime.files.arrays import Shape, conform, read_arrays
+from kestrelc.runtime.files.stored import PathLike, path_of
 
 Arrays = PathLike | Mapping[str, Any]
 Samples = Arrays | Iterable[Mapping[str, Any]]

@@ -18,10 +18,10 @@ from kestrelc.program.compiled import Program
 from kestrelc.program.inputs import Samples, size_in_bytes, stacked_samples
 from kestrelc.program.outputs import paths_among
 from kestrelc.program.sources import check_source_text, source_file
-from kestrelc.runtime.consistency import check_graphs
-from kestrelc.runtime.session import Progress
-from kestrelc.runtime.store import read_executable
-from kestrelc.runtime.stored import PathLike, Stored, path_of
+from kestrelc.runtime.files.stored import PathLike, Stored, path_of
+from kestrelc.runtime.formats.consistency import check_graphs
+from kestrelc.runtime.formats.program_file import read_executable
+from kestrelc.runtime.parties.session import Progress
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import platformdirs
 
-from kestrelc.runtime.atomic import replacing
 from kestrelc.runtime.engines import openfhe_loads
+from kestrelc.runtime.files.atomic import replacing
 from kestrelc.targets import TARGETS
 
 # It is deep enough for a middling ring, and has as many products as rotations.

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from kestrelc.errors import KestrelError
-from kestrelc.runtime.atomic import check_replaceable, file_errors
-from kestrelc.runtime.container import Kind
-from kestrelc.runtime.stored import PathLike, Stored, path_of
+from kestrelc.runtime.files.atomic import check_replaceable, file_errors
+from kestrelc.runtime.files.container import Kind
+from kestrelc.runtime.files.stored import PathLike, Stored, path_of
 
 
 def names_folder(path: PathLike) -> bool:

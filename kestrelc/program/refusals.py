@@ -9,8 +9,8 @@ from kestrelc.errors import OutOfRangeError
 from kestrelc.ir.evaluate import trace
 from kestrelc.ir.executable import Executable
 from kestrelc.ir.tensor import Array
-from kestrelc.passes.calibrate.intervals import Fence
-from kestrelc.runtime.client import enforce_on
+from kestrelc.passes.approximate.calibrate.intervals import Fence
+from kestrelc.runtime.parties.client import enforce_on
 
 
 @contextmanager

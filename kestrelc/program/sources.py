@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from kestrelc.errors import KestrelError
-from kestrelc.runtime.container import MAGIC
-from kestrelc.runtime.stored import PathLike, path_of, wrong_type
+from kestrelc.runtime.files.container import MAGIC
+from kestrelc.runtime.files.stored import PathLike, path_of, wrong_type
 
 _STATEMENT = re.compile(r"\n|^\s*(axis|input|public|output|const|def)\s.*[=\[(]")
 _NOT_TEXT = re.compile(r"[\x00-\x08\x0e-\x1f\ufffd]")

@@ -10,8 +10,8 @@ from kestrelc.backend.c_host import load_c
 from kestrelc.backend.emit_c import c_files
 from kestrelc.backend.emit_python import python_files
 from kestrelc.runtime.engines import open_engine
-from kestrelc.runtime.interpreter import interpreter
-from kestrelc.runtime.session import Session, silent
+from kestrelc.runtime.evaluation.interpreter import interpreter
+from kestrelc.runtime.parties.session import Session, silent
 
 STRICT = ["-std=c11", "-pedantic", "-Wall", "-Wextra", "-Werror"]
 # Runs a script as `python SCRIPT` does, but lets it import only openfhe and numpy.

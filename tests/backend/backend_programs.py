@@ -23,9 +23,9 @@ from kestrelc.ir.spec import (
     refreshed_level,
 )
 from kestrelc.ir.tensor_graph import TensorGraph
-from kestrelc.passes.example import example_input
 from kestrelc.passes.options import Options
 from kestrelc.pipeline import compile_graph
+from kestrelc.program.example import example_input
 from kestrelc.targets import TARGETS
 from kestrelc.targets.target import KeyDemand
 from kestrelc.targets.vector import bootstrap_outline

@@ -14,8 +14,8 @@ from kestrelc.backend import listing, rendering
 from kestrelc.backend.c_host import load_c
 from kestrelc.backend.emit_c import c_files
 from kestrelc.errors import KestrelError
-from kestrelc.runtime.client import make_request, open_reply
 from kestrelc.runtime.engines import open_engine
+from kestrelc.runtime.parties.client import make_request, open_reply
 
 CASE = conformance()
 

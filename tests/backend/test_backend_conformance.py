@@ -19,7 +19,7 @@ from kestrelc.backend.c_host import OPERATIONS
 from kestrelc.backend.emit_c import c_files
 from kestrelc.backend.emit_python import python_files
 from kestrelc.backend.emit_server import server_files
-from kestrelc.runtime.calls import Calls
+from kestrelc.runtime.evaluation.calls import Calls
 
 OPENFHE = pytest.param("openfhe", marks=pytest.mark.needs_openfhe)
 PYTHON = pytest.param(through_python, marks=pytest.mark.needs_openfhe)

@@ -14,9 +14,9 @@ from backend_programs import HOSTILE, LEVELLED, attention, bootstrapping, confor
 from kestrelc.backend import listing
 from kestrelc.backend.emit_server import server_files
 from kestrelc.backend.rendering import NATIVE
-from kestrelc.runtime.container import HEADER_BYTES
-from kestrelc.runtime.key_holder import KeyHolder, write_keys
-from kestrelc.runtime.stored import Stored
+from kestrelc.runtime.files.container import HEADER_BYTES
+from kestrelc.runtime.files.stored import Stored
+from kestrelc.runtime.parties.key_holder import KeyHolder, write_keys
 
 pytestmark = pytest.mark.needs_openfhe
 

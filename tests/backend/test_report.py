@@ -8,15 +8,15 @@ import pytest
 import kestrelc
 from kestrelc.approx.fit import fit_exp
 from kestrelc.approx.inverse import Inverse
-from kestrelc.backend.report import render_report
-from kestrelc.backend.report.diagram import diagram
-from kestrelc.backend.report.error_curves import error_curves, measured_errors
-from kestrelc.backend.report.levels import level_chart
-from kestrelc.backend.report.numbers import number
 from kestrelc.cli.summaries import plan_text
 from kestrelc.ir.executable import Instruction, Stage
 from kestrelc.ir.tensor_graph import TensorGraph
-from kestrelc.passes.example import example_input
+from kestrelc.program.example import example_input
+from kestrelc.report import render_report
+from kestrelc.report.diagram import diagram
+from kestrelc.report.error_curves import error_curves, measured_errors
+from kestrelc.report.levels import level_chart
+from kestrelc.report.numbers import number
 from kestrelc.units import size_text, time_text
 
 SOURCE = """

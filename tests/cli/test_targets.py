@@ -31,7 +31,7 @@ def test_a_source_is_planned_for_the_engine_and_keys_follow_the_target(engine, c
     cli(f"attn.kdsl --insecure --target {engine} -o out.kc")
     assert json.loads(cli("run out.kc --engine sim --json").out)["target"] == engine
     secret, _ = kestrelc.keygen("out.client.json", "keys", insecure=True)
-    assert kestrelc.runtime.stored.Stored.of(secret, "").label().engine == engine
+    assert kestrelc.runtime.files.stored.Stored.of(secret, "").label().engine == engine
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ import numpy as np
 from kestrelc.frontend import parse_source
 from kestrelc.passes.options import Options
 from kestrelc.pipeline import compile_graph
-from kestrelc.runtime.client import make_request, open_reply
 from kestrelc.runtime.engines import open_engine
-from kestrelc.runtime.interpreter import interpreter
+from kestrelc.runtime.evaluation.interpreter import interpreter
+from kestrelc.runtime.parties.client import make_request, open_reply
 
 # Each as the language says it, and as numpy does.
 MASKS = {

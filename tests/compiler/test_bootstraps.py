@@ -10,7 +10,11 @@ from attention_cases import build, runner
 import kestrelc
 from kestrelc.ir.slot_graph import Clear, SlotGraph, SlotInfo
 from kestrelc.ir.tensor_graph import TensorGraph
-from kestrelc.passes.place_bootstraps.placement import Problem, as_late_as_possible, cheapest
+from kestrelc.passes.schedule.place_bootstraps.placement import (
+    Problem,
+    as_late_as_possible,
+    cheapest,
+)
 from kestrelc.runtime.engines import openfhe_loads
 
 

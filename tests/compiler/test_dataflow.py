@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from kestrelc.runtime.dataflow import WINDOW, Dataflow, Task
+from kestrelc.runtime.evaluation.dataflow import WINDOW, Dataflow, Task
 
 
 def test_independent_tasks_run_at_once():

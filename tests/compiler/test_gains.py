@@ -7,9 +7,9 @@ import kestrelc
 from kestrelc.frontend import parse_source
 from kestrelc.ir.evaluate import evaluate, trace
 from kestrelc.ir.gradients import gradients
-from kestrelc.passes.fuse_chains import fuse_chains
-from kestrelc.passes.recognize_softmax import recognize_softmax
-from kestrelc.passes.simplify import simplify
+from kestrelc.passes.approximate.fuse_chains import fuse_chains
+from kestrelc.passes.approximate.recognize_softmax import recognize_softmax
+from kestrelc.passes.approximate.simplify import simplify
 
 DEEP = """axis m = 4, n = 4
 input x[m]

@@ -105,7 +105,7 @@ output out[t, m, s] = tanh(a) * p - a
 
 
 def test_a_stack_that_is_too_deep_is_refused_for_its_depth(monkeypatch):
-    monkeypatch.setattr("kestrelc.passes.shortfall.PATIENCE", 0)
+    monkeypatch.setattr("kestrelc.passes.planning.shortfall.PATIENCE", 0)
     stacked = (Path(__file__).parents[2] / "examples" / "stacked.kdsl").read_text()
     layers = "for i in range(20):\n    x = layer(x, 4 * i)\noutput out[t, m] = x\n"
     samples = {"x": np.random.default_rng(0).uniform(-1, 1, (8, 4, 8))}

@@ -9,7 +9,7 @@ from attention_cases import Case, build, runner
 
 from kestrelc.approx.fit import Fit, fit_exp, fit_function
 from kestrelc.errors import CompileError, KestrelError
-from kestrelc.passes.verify import verify
+from kestrelc.passes.checks.verify import verify
 from kestrelc.runtime.engines import open_engine
 
 UNARY = "axis i = 64\ninput x[i] in [{}, {}]\noutput y[i] = {}\n"

@@ -7,19 +7,19 @@ from kestrelc.frontend import parse_source
 from kestrelc.ir.evaluate import evaluate, largest_difference
 from kestrelc.ir.evaluate_slots import evaluate_slots, replies
 from kestrelc.ir.placement import locate, read
-from kestrelc.passes.budget import budget_error
-from kestrelc.passes.budget.gains import gains_of
-from kestrelc.passes.calibrate import calibrate
-from kestrelc.passes.fit_polynomials import fit_polynomials
-from kestrelc.passes.fuse_chains import fuse_chains
-from kestrelc.passes.mask_after_exp import mask_after_exp
+from kestrelc.passes.approximate.budget import budget_error
+from kestrelc.passes.approximate.budget.gains import gains_of
+from kestrelc.passes.approximate.calibrate import calibrate
+from kestrelc.passes.approximate.fit_polynomials import fit_polynomials
+from kestrelc.passes.approximate.fuse_chains import fuse_chains
+from kestrelc.passes.approximate.mask_after_exp import mask_after_exp
+from kestrelc.passes.approximate.recognize_softmax import recognize_softmax
+from kestrelc.passes.approximate.replace_max import replace_max
+from kestrelc.passes.approximate.simplify import simplify
+from kestrelc.passes.checks.verify import verify
 from kestrelc.passes.options import Options
-from kestrelc.passes.recognize_softmax import recognize_softmax
-from kestrelc.passes.replace_max import replace_max
+from kestrelc.passes.planning.search import Variant
 from kestrelc.passes.schedule import finish, without_bootstraps
-from kestrelc.passes.search import Variant
-from kestrelc.passes.simplify import simplify
-from kestrelc.passes.verify import verify
 
 INPUTS = {"x": "td", "y": "sd", "z": "htd", "u": "s"}
 

@@ -6,7 +6,7 @@ from scipy import special
 
 import kestrelc
 from kestrelc.passes import planning
-from kestrelc.passes.budget.gains import Gain
+from kestrelc.passes.approximate.budget.gains import Gain
 
 ENGINES = ["vector", "seal", pytest.param("openfhe", marks=pytest.mark.needs_openfhe)]
 on_every_engine = pytest.mark.parametrize("engine", ENGINES)

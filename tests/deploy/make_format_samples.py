@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import kestrelc
-from kestrelc.runtime.container import VERSION
+from kestrelc.runtime.files.container import VERSION
 
 SAMPLES = Path(__file__).with_name("format_samples")
 SOURCE = """\

@@ -8,14 +8,14 @@ import sys
 import pytest
 
 from kestrelc.errors import KestrelError
-from kestrelc.runtime import atomic
-from kestrelc.runtime.atomic import all_or_nothing, replacing, write_files
+from kestrelc.runtime.files import atomic
+from kestrelc.runtime.files.atomic import all_or_nothing, replacing, write_files
 from tests.deploy.small_attention import tree
 
 KILLED_WHILE_WRITING = """
 import os, signal, sys
 from pathlib import Path
-from kestrelc.runtime.atomic import all_or_nothing
+from kestrelc.runtime.files.atomic import all_or_nothing
 
 with all_or_nothing() as drafts:
     with drafts.open(Path(sys.argv[1], "new/first")) as stream:

@@ -16,7 +16,7 @@ CPU_COUNT = pytest.importorskip("dask.system").CPU_COUNT
 SIGNALLED = """
 import os, sys
 from kestrelc.cli import main
-from kestrelc.runtime import cluster
+from kestrelc.runtime.parties import cluster
 
 def first_reply(*arguments, usual=cluster.replies_in_order):
     for reply in usual(*arguments):

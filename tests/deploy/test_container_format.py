@@ -8,7 +8,7 @@ import zlib
 import pytest
 
 from kestrelc.errors import KestrelError
-from kestrelc.runtime.container import (
+from kestrelc.runtime.files.container import (
     Blob,
     Container,
     Kind,

@@ -16,9 +16,9 @@ from benchmarks.workbench import outline
 from kestrelc.ir.spec import Bootstrapping
 from kestrelc.runtime.engines.openfhe_engine import OpenFHE
 from kestrelc.runtime.engines.openfhe_process import load_openfhe
-from kestrelc.runtime.evaluator import Evaluator
-from kestrelc.runtime.session import Session, silent
-from kestrelc.runtime.stored import Stored
+from kestrelc.runtime.evaluation.evaluator import Evaluator
+from kestrelc.runtime.files.stored import Stored
+from kestrelc.runtime.parties.session import Session, silent
 from kestrelc.targets import TARGETS
 from tests.deploy.small_attention import ALLOWED, TOLERANCE, error_of, sample
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kestrelc
-from kestrelc.runtime.container import VERSION
+from kestrelc.runtime.files.container import VERSION
 from tests.deploy.make_format_samples import EXPECTED, INPUTS, SAMPLES, TOLERANCE
 
 

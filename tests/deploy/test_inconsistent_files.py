@@ -7,8 +7,8 @@ import pytest
 import kestrelc
 from kestrelc.cli import main
 from kestrelc.ir.spec import Step
-from kestrelc.runtime.client_file import client_file_bytes
-from kestrelc.runtime.store import executable_to_bytes
+from kestrelc.runtime.formats.client_file import client_file_bytes
+from kestrelc.runtime.formats.program_file import executable_to_bytes
 
 
 def with_endless_run(spec):

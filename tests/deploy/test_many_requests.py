@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import kestrelc
-from kestrelc.runtime import server as server_module
+from kestrelc.runtime.parties import server as server_module
 from tests.deploy.small_attention import ALLOWED, TOLERANCE, error_of, flip_bit, sample, tree
 
 
@@ -101,7 +101,9 @@ def keys_on(dask_worker):
 
 def test_dask_survives_a_killed_worker(ours, tmp_path, monkeypatch):
     distributed = pytest.importorskip("distributed")
-    monkeypatch.setattr("kestrelc.runtime.cluster.PIECE_BYTES", ours.keys.stat().st_size // 3)
+    monkeypatch.setattr(
+        "kestrelc.runtime.parties.cluster.PIECE_BYTES", ours.keys.stat().st_size // 3
+    )
     keys = tmp_path / "eval.keys"
     keys.write_bytes(ours.keys.read_bytes())
     server, requests = kestrelc.Server(ours.program, keys), write_requests(ours, tmp_path, 40)

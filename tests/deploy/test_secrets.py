@@ -9,9 +9,9 @@ from scipy.special import softmax
 
 import kestrelc
 from kestrelc.ir.placement import locate, read
-from kestrelc.runtime.client import make_request
 from kestrelc.runtime.engines import open_engine
-from kestrelc.runtime.interpreter import interpreter
+from kestrelc.runtime.evaluation.interpreter import interpreter
+from kestrelc.runtime.parties.client import make_request
 
 ENGINES = ["vector", "seal", pytest.param("openfhe", marks=pytest.mark.needs_openfhe)]
 LAYER = """axis t = 5, s = 5, m = 6, h = 3, d = 2

@@ -11,10 +11,10 @@ from numpy.testing import assert_array_equal
 import kestrelc
 from kestrelc.ir.evaluate import evaluate
 from kestrelc.ir.spec import Check, Step
-from kestrelc.runtime.client_file import client_file_bytes, read_client_file
-from kestrelc.runtime.container import Blob, Kind, Label, container_bytes
-from kestrelc.runtime.store import executable_from_bytes, executable_to_bytes
-from kestrelc.runtime.stored import Stored
+from kestrelc.runtime.files.container import Blob, Kind, Label, container_bytes
+from kestrelc.runtime.files.stored import Stored
+from kestrelc.runtime.formats.client_file import client_file_bytes, read_client_file
+from kestrelc.runtime.formats.program_file import executable_from_bytes, executable_to_bytes
 from tests.deploy.small_attention import sample
 
 WEIGHTED = """\

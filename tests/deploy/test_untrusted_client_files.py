@@ -11,9 +11,9 @@ from benchmarks.workbench import outline
 from kestrelc.cli import main
 from kestrelc.ir.security import SPECIAL_BITS, log_qp, used_log_qp
 from kestrelc.ir.spec import Step
-from kestrelc.runtime.client_file import client_file_bytes
 from kestrelc.runtime.engines.openfhe_engine import OpenFHE
-from kestrelc.runtime.stored import Stored
+from kestrelc.runtime.files.stored import Stored
+from kestrelc.runtime.formats.client_file import client_file_bytes
 from kestrelc.targets import TARGETS, primes
 from tests.deploy.small_attention import ENGINES, sample
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import kestrelc
-from kestrelc.runtime.container import Blob, Container, container_bytes
+from kestrelc.runtime.files.container import Blob, Container, container_bytes
 from tests.deploy.small_attention import flip_bit, sample
 
 READERS = {

@@ -11,8 +11,8 @@ from numpy.testing import assert_array_equal
 from safetensors.numpy import save_file
 
 from kestrelc.errors import KestrelError
-from kestrelc.runtime import arrays
-from kestrelc.runtime.arrays import conform, conform_weights, read_arrays, samples
+from kestrelc.runtime.files import arrays
+from kestrelc.runtime.files.arrays import conform, conform_weights, read_arrays, samples
 
 X = np.arange(6.0).reshape(2, 3)
 SHAPES = {"x": (2, 3)}

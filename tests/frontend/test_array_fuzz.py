@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import save
 
 from kestrelc.errors import KestrelError
-from kestrelc.runtime.arrays import conform, read_arrays, samples
+from kestrelc.runtime.files.arrays import conform, read_arrays, samples
 
 SHAPES = {"x": (2, 3)}
 DTYPES = ["<f2", "<f4", ">f8", "<i8", "u1", "?", "g", "<c8", "<U2", "<M8[s]", "f4,i2"]

@@ -7,7 +7,7 @@ import pytest
 from exact import played, poly, primes_below
 
 from benchmarks.workbench import VECTOR, outline
-from kestrelc.runtime.scratch import secret_file
+from kestrelc.runtime.files.scratch import secret_file
 from kestrelc.runtime.vector.arithmetic import Arithmetic, Cipher, Combination
 from kestrelc.runtime.vector.ciphertexts import Encrypted
 from kestrelc.runtime.vector.expansion import expanded

@@ -11,8 +11,8 @@ import pytest
 import kestrelc
 from benchmarks.workbench import outline
 from kestrelc.ir.chain import TO_SPARSE, SwitchingKey
-from kestrelc.runtime.client_file import client_file_bytes
-from kestrelc.runtime.container import HEADER_BYTES, Blob, Container, container_bytes
+from kestrelc.runtime.files.container import HEADER_BYTES, Blob, Container, container_bytes
+from kestrelc.runtime.formats.client_file import client_file_bytes
 from kestrelc.targets.vector import bootstrap_outline
 from tests.deploy.conftest import deploy
 from tests.deploy.small_attention import ALLOWED, SOURCE, TOLERANCE, error_of, sample
@@ -137,7 +137,7 @@ import sys, numpy, kestrelc
 client, folder, reply, secret = sys.argv[1:]
 kestrelc.keygen(client, folder, insecure=True)
 holder = kestrelc.Client(client, secret, public=["keep"], insecure=True)
-shapes = kestrelc.runtime.client.input_shapes(holder.spec)
+shapes = kestrelc.runtime.parties.client.input_shapes(holder.spec)
 holder.encrypt({name: numpy.zeros(shape) for name, shape in shapes.items()})
 holder.decrypt(reply)
 print(sorted(name for name in sys.modules if "kernels" in name or name == "numba"))

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.workbench import VECTOR, Workbench, outline
 from kestrelc.ir.chain import RELINEARIZE, SwitchingKey, galois_element
-from kestrelc.passes.noise_budget import LONG_TAIL, SHORT_TAIL
+from kestrelc.passes.schedule.noise_budget import LONG_TAIL, SHORT_TAIL
 from kestrelc.runtime.vector.arithmetic import Combination
 from kestrelc.runtime.vector.plaintexts import Plain
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import kestrelc
-from kestrelc.passes.search import Variant
+from kestrelc.passes.planning.search import Variant
 from tests.compiler.attention_cases import runner
 
 LAYER = """axis t = {tokens}, s = {tokens}, m = 40, n = 40, h = 3, d = 8

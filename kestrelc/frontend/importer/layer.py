@@ -18,7 +18,7 @@ from kestrelc.frontend.importer.passages import Texts, read_text, sample_texts
 from kestrelc.frontend.importer.source import WEIGHTS_FILE, layer_source
 from kestrelc.ir.evaluate import evaluate
 from kestrelc.ir.tensor import Array
-from kestrelc.runtime.atomic import replacing
+from kestrelc.runtime.files.atomic import replacing
 
 if TYPE_CHECKING:
     from kestrelc.frontend.importer.checkpoint import Checkpoint

@@ -12,7 +12,7 @@ from kestrelc.approx.inverse import Inverse
 from kestrelc.ir.slot_graph import Cipher, Clear
 from kestrelc.ir.tensor import Array
 from kestrelc.ir.tensor_graph import Value
-from kestrelc.passes.fit_polynomials import InnerGains
+from kestrelc.passes.approximate.fit_polynomials import InnerGains
 from kestrelc.passes.pack.builder import Builder, know
 
 

@@ -23,7 +23,7 @@ from kestrelc.ir.slot_graph import Cipher
 from kestrelc.ir.spec import VERDICT_NOISE
 from kestrelc.ir.tensor import Array, Tensor
 from kestrelc.ir.tensor_graph import Value
-from kestrelc.passes.calibrate.intervals import Fence
+from kestrelc.passes.approximate.calibrate.intervals import Fence
 from kestrelc.passes.pack.builder import Builder, know
 from kestrelc.passes.pack.conversion import split
 from kestrelc.passes.pack.layout import Packed

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 from kestrelc.errors import KestrelError
-from kestrelc.runtime.forks import ForkWatch, ProcessLock
+from kestrelc.runtime.engines.forks import ForkWatch, ProcessLock
 
 # A method of CryptoContextImpl<DCRTPoly> that takes a std::string, as the linker names it.
 _CONTEXT_METHOD = (

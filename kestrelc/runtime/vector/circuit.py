@@ -8,8 +8,8 @@ from kestrelc.ir.chain import SwitchingKey
 from kestrelc.ir.placement import Vector
 from kestrelc.ir.spec import ClientSpec
 from kestrelc.ir.tensor import Array
-from kestrelc.runtime.calls import Calls, Cleartext
-from kestrelc.runtime.client import Request
+from kestrelc.runtime.evaluation.calls import Calls, Cleartext
+from kestrelc.runtime.parties.client import Request
 from kestrelc.runtime.vector.arithmetic import TIMES_I, Arithmetic, Cipher
 from kestrelc.runtime.vector.bootstrap import Bootstrap
 from kestrelc.runtime.vector.ciphertexts import Encrypted

@@ -15,7 +15,7 @@ import zstandard
 
 from kestrelc.errors import KestrelError
 from kestrelc.ir.tensor import Array
-from kestrelc.runtime.scratch import secret_file
+from kestrelc.runtime.files.scratch import secret_file
 from kestrelc.runtime.vector.ciphertexts import SEED_BYTES
 
 # Magic number, length of the header, release, compression, and length of the whole object.

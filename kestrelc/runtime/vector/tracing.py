@@ -8,7 +8,7 @@ from typing import Any
 from kestrelc.errors import KestrelError
 from kestrelc.ir.chain import galois_element
 from kestrelc.ir.spec import ClientSpec
-from kestrelc.runtime.calls import Calls, Cleartext, Handle
+from kestrelc.runtime.evaluation.calls import Calls, Cleartext, Handle
 
 # A whole number, the imaginary unit, or cleartext that is yet to be encoded.
 Factor = int | complex | Cleartext

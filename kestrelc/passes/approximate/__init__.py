@@ -1,0 +1,1 @@
+"""From exact tensor operations to guarded polynomials."""

@@ -1,0 +1,1 @@
+"""What refuses a program or a plan, and changes neither."""

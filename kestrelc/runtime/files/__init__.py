@@ -1,0 +1,1 @@
+"""Reading and writing bytes and arrays safely, whatever they mean."""

@@ -1,0 +1,1 @@
+"""What each stored kind holds: programs, client files, keys, requests and replies."""

@@ -1,0 +1,1 @@
+"""The client and the server, apart or in one process."""
