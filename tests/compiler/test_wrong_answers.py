@@ -111,6 +111,15 @@ def test_finite_masks_mean_what_they_say_in_rows_that_they_cover(masked, logits)
         assert np.abs(program.run({"x": x, "keep": keep})["out"] - exact).max() <= 1e-3
 
 
+@pytest.mark.parametrize("calibrated", [False, True])
+@pytest.mark.parametrize("constant", ["-1e9", "1000", "0 * s - 1e9"])
+def test_a_large_constant_that_every_score_has_cancels(constant, calibrated):
+    source = f"axis s = 4\ninput x[s] in [-1, 1]\noutput out[s] = softmax(x + ({constant}), s)"
+    x = np.random.default_rng(0).uniform(-1, 1, (16, 4))
+    program = compiled(source, {"x": x} if calibrated else None)
+    assert np.abs(program.run({"x": x[0]})["out"] - special.softmax(x[0])).max() <= 1e-3
+
+
 def test_a_promise_about_masked_scores_is_guarded():
     source = """axis s = 4
 input x[s] in [-9, 9]

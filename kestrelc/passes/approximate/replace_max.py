@@ -137,6 +137,7 @@ class _Speller:
                     "mul", prior, apply("exp", apply("mul", apply("sub", bias, top), root))
                 )
             total = at_least_one(self.graph, apply("sum", prior, over=(self.axis,)))
+            score = apply("add", score, -shift.origin) if shift.origin else score
             x, gain = (
                 apply("mul", score, root),
                 apply("mul", gain, ranged(apply("div", prior, total), 0, 1)),
@@ -150,7 +151,7 @@ class _Speller:
         if shift.weights:
             x = apply("add", x, self.linear_part())
         e = apply("exp", apply("where", self.live, x, -np.inf), scale=2**fit.squarings)
-        fence = self.plan.scores.fence and self.plan.scores.fence.mapped(1 / root)
+        fence = self.plan.scores.fence and self.plan.scores.fence.mapped(1 / root, shift.origin)
         if shift.constant:
             # Masked scores are held at the middle, and shifted with their row.
             held = sum(shift.exp_range) / 2 + np.array([-1, 1]) * shift.observed_reach

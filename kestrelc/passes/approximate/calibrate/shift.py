@@ -17,6 +17,8 @@ CALIBRATED_ROUNDS = 4
 # Fewer samples cannot tell one row from another.
 SAMPLES_FOR_ROW_CONSTANTS = 16
 HISTOGRAM_SCORES = 1 << 20
+# Promised scores further out than this are centred, lest their exponentials leave float64.
+FAR_FROM_ZERO = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +38,14 @@ class Shift:
     centre: Tensor | None = None
     # The largest size of (linear part - centre) in the samples.
     observed_reach: float = 0.0
+    # Where the ranges follow from promises: what is subtracted from every score.
+    origin: float = 0.0
 
     @staticmethod
     def promised(scores: Range, rounds: int) -> "Shift":
-        interval = (scores[0] / 2**rounds, scores[1] / 2**rounds)
-        return Shift(rounds, interval, interval, interval, interval)
+        origin = sum(scores) / 2 if abs(sum(scores) / 2) > FAR_FROM_ZERO else 0.0
+        interval = ((scores[0] - origin) / 2**rounds, (scores[1] - origin) / 2**rounds)
+        return Shift(rounds, interval, interval, interval, interval, origin=origin)
 
     @property
     def width(self) -> float:
@@ -125,7 +130,7 @@ class ScoreRecord:
             columns.append(picked.over(axes[:-1]))
         if len(self._scores) * x.size < HISTOGRAM_SCORES:
             self._scores.append(np.where(mask, x, np.nan).reshape(-1, *shape[-2:]))
-        table = np.stack(columns, -1, dtype=np.float32)
+        table = np.stack(columns, -1, dtype=float)
         self._samples.append(table.reshape(-1, shape[-2], len(columns)))
 
     def shift(self, rounds: int, linear: bool) -> Shift:
