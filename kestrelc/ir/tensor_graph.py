@@ -12,6 +12,7 @@ A guard accepts nothing outside [lo, hi], and everything inside the narrower `su
 """
 
 import hashlib
+import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -110,6 +111,10 @@ class TensorGraph(Graph[TensorInfo]):
     def _const(self, tensor: Tensor, weights: bool) -> Value:
         info = TensorInfo(tensor.axes, Visibility.CONST, span=self.span)
         return self.intern("const", (), {"value": tensor, "weights": weights}, info)
+
+    def terms(self, node: Value) -> int:
+        """How many elements each of its own is the sum of."""
+        return math.prod(self.sizes[axis] for axis in node.attrs.get("over", ()))
 
     def position(self, axis: str) -> Value:
         return self.const(Tensor.of([axis], np.arange(self.sizes[axis])))

@@ -137,7 +137,7 @@ class Lowering:
                 packed, left = self.kernels.compute(node, natural, factor.scaled(half), junk_ok)
             if left == ONE:
                 self._record(node, packed, factor.scaled(half))
-            elif factor.is_number:
+            elif (left.constant, left.public) == (factor.constant, factor.public) and left.number:
                 self._record(node, packed, Factor(factor.number * half / left.number))
             left = left.scaled(1 / half)
         if packed.layout == own:
@@ -153,6 +153,7 @@ class Lowering:
             # A junk slot holds parts of two neighbouring sums.
             junk = packed.junk and not packed.sparse
             bound = 2 * (node.info.mass or math.inf) if junk else node.info.bound
+            bound = min(bound, 2 * (node.info.mass or math.inf))
             sensitivity = node.info.sensitivity and node.info.sensitivity / size
             for cipher in packed.tiles.values():
                 know(cipher, bound * size * math.sqrt(1 + paired), node, sensitivity)

@@ -116,7 +116,7 @@ def _serves_alone(graph: TensorGraph, norm: Norm) -> bool:
 
 def _through_norm(graph: TensorGraph, norm: Norm) -> Array:
     """By way of the sum of squares. The Jacobian is r * (1 - u u'), for a u no longer than 1."""
-    terms = math.prod(graph.sizes[axis] for axis in norm.steps[-1]["over"])
+    terms = graph.terms(norm.steps[-1])
     return np.multiply((1 + PLAY) * norm.steps[0].info.bound, [math.sqrt(terms), 1])
 
 
@@ -136,7 +136,7 @@ def _bearable(node: Value) -> float | None:
 def _passed_back(
     graph: TensorGraph, node: Value, position: int, gain: Array, tolerance: float
 ) -> Array:
-    arg, terms = node.args[position], math.prod(graph.sizes[a] for a in node.attrs.get("over", ()))
+    arg, terms = node.args[position], graph.terms(node)
     other = node.args[1 - position] if len(node.args) == 2 else node
     if values := averaged(node):
         return gain * (1.0 if arg is values else values.info.bound)

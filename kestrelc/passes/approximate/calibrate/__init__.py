@@ -29,6 +29,7 @@ from kestrelc.passes.approximate.calibrate.intervals import (
     folds,
     overlap,
 )
+from kestrelc.passes.approximate.calibrate.norms import norm_of
 from kestrelc.passes.approximate.calibrate.observe import Observations, Samples, observe
 from kestrelc.passes.approximate.calibrate.publics import bound_public
 from kestrelc.passes.approximate.calibrate.ranges import averaged, proved_range
@@ -40,6 +41,8 @@ MAGNITUDE_MARGIN = 0.2
 # A key this far below another has no weight, whatever multiplies it afterwards.
 VANISHING = 200.0
 LARGEST = 1e40
+# The partial sums beside a sum are masked, with an error that grows with their size.
+LONG_SUM = 64
 
 
 class NotMasksError(Exception):
@@ -91,6 +94,12 @@ class _Calibrator:
         if node.op == "softmax":
             new.info.notes.add(self.scores(node, args))
         new.info.range = new.info.range or proved_range(graph, new)
+        if new.op == "sum":
+            new.info.mass = graph.terms(new) * args[0].info.bound
+        if norm := norm_of(new):
+            # No part of a sum of squares is more than the whole, which the root's guard bounds.
+            most = norm.root.info.notes[Argument].range[1] / norm.least_weight
+            norm.steps[-1].info.mass = most
         for promise in self.promises(node):
             self.promise(graph, new, promise)
         if self.matters(node) and node in self.seen.extremes and not self.promises(node):
@@ -128,7 +137,10 @@ class _Calibrator:
         if not node.info.secret or node.op == "input":
             return bool(users)
         return any(
-            user.op == "dot" or (user.op == "mul" and user.args[1].info.secret) for user in users
+            user.op == "dot"
+            or (user.op == "mul" and user.args[1].info.secret)
+            or (user.op == "sum" and self.graph.terms(user) >= LONG_SUM)
+            for user in users
         )
 
     def promise(self, graph: TensorGraph, new: Value, promise: Value) -> None:

@@ -6,8 +6,6 @@ and the steep end of the inverse root only ever meets a small x.
 
 from typing import NamedTuple
 
-import numpy as np
-
 from kestrelc.ir.tensor import Tensor, compute
 from kestrelc.ir.tensor_graph import Value
 
@@ -19,21 +17,26 @@ class Norm(NamedTuple):
     root: Value
     # A bound on the result.
     reach: float
+    # The least that the sum of squares is multiplied by on its way to the root.
+    least_weight: float
 
 
 def norm_of(node: Value) -> Norm | None:
     for x, factor in (node.args, node.args[::-1]) if node.op == "mul" else ():
-        steps, reach = [factor], Tensor.of((), 1)
+        steps = [factor]
         roots: list[Value] = []
+        # c and a.
+        weights = [Tensor.of((), 1)] * 2
         while (step := steps[-1]).info.secret and step.args:
             if step.op == "dot" and step.args == (x, x) and len(roots) == 1:
-                return Norm(x, steps, roots[0], float(reach.array.max()))
+                reach = compute("div", [weights[0], compute("sqrt", weights[1:], {})], {})
+                ends = float(reach.array.max()), float(weights[1].array.min())
+                return Norm(x, steps, roots[0], *ends)
             if step.op == "power" and step["exponent"] == -0.5:
                 roots.append(step)
             elif step.op == "mul" and _is_positive(step.args[1]):
-                share = step.args[1]["value"]
-                share = Tensor(share.axes, np.asarray(share.array ** (-0.5 if roots else 1)))
-                reach = compute("mul", [reach, share], {})
+                side = bool(roots)
+                weights[side] = compute("mul", [weights[side], step.args[1]["value"]], {})
             elif not (step.op == "add" and roots and _is_positive(step.args[1])):
                 break
             steps.append(step.args[0])

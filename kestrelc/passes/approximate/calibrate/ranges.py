@@ -1,6 +1,5 @@
 """Interval arithmetic: what the ranges of an op's operands prove about its result."""
 
-import math
 
 import numpy as np
 
@@ -62,7 +61,7 @@ def normalised(node: Value) -> tuple[str, ...]:
 
 def _from_operands(graph: TensorGraph, node: Value, ranges: list[Range]) -> Range | None:
     op, x = node.op, np.array(ranges[0])
-    terms = math.prod(graph.sizes[axis] for axis in node.attrs.get("over", ()))
+    terms = graph.terms(node)
     if values := averaged(node):
         return hull([*ranges[node.args.index(values)], 0])
     if op == "dot" and node.args[1].op == "const":
