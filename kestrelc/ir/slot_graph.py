@@ -98,6 +98,8 @@ class SlotInfo:
     mark: Mark | None = None
     # The largest cleartext that is encoded for it, which must fit the modulus by itself.
     encoded: float = 0.0
+    # How large it can be, if the guard that bounds it has yet to see it.
+    unchecked: float = 0.0
     # Whether a bootstrap may be placed on it.
     refreshable: bool = True
     # Set by scheduling. `size` counts polynomials: 3 until a product is relinearised.

@@ -66,6 +66,9 @@ class TensorInfo:
     range: tuple[float, float] | None = None
     # For a sum: a bound that holds whatever the signs of its terms.
     mass: float | None = None
+    # Set where either of those rests on a guard of this value, or of one made from it: a bound that
+    # holds even if that guard fails.
+    unguarded: float | None = None
     # The most that any output moves per unit of independent error in each element of this value.
     sensitivity: float | None = None
     notes: Notes = field(default_factory=Notes)

@@ -65,6 +65,9 @@ class Target(ABC):
     short_plaintexts = False
     # The shortest chain that leaves two levels between bootstraps, if there are any.
     least_bootstrap_levels: int | None = None
+    # An operand of up to this many times its bound comes back from a bootstrap as plainly too
+    # large, or else as nonsense in every slot.
+    bootstrap_reach = math.inf
 
     def scale_choices(self, p: Parameters, headroom: int) -> Sequence[int]:
         """In bits, from that of `p`. The first prime has `headroom` bits more."""

@@ -61,6 +61,8 @@ class VectorTarget(Target):
     baby_step_share = 0.45
     short_plaintexts = True
     least_bootstrap_levels = bootstrap.REDUCTION_LEVELS + 6
+    # The reduction is periodic in each slot by itself, and rises for a quarter of its period.
+    bootstrap_reach = bootstrap.RATIO / 4
 
     def scale_choices(self, p: Parameters, headroom: int) -> Sequence[int]:
         """A bootstrap raises from one prime."""

@@ -125,3 +125,29 @@ def test_large_values_are_scaled_down_and_then_meet_fresh_ones(target):
     assert executable.plan["bootstraps"] > 0
     found = runner(executable, target)({"x": x, "fresh": fresh})["out"]
     assert np.abs(found - (y * fresh + fresh)).max() <= 0.05
+
+
+@pytest.mark.parametrize("careful", [True, False])
+def test_a_bootstrap_cannot_fold_a_wild_value_back_under_the_verdict(careful, monkeypatch):
+    """The vector engine's bootstrap is periodic in each slot, so 72 can come back as 0."""
+    if not careful:
+        monkeypatch.setattr("kestrelc.targets.vector.VectorTarget.bootstrap_reach", np.inf)
+    source = """axis m = 2, n = 2
+input x[m] in [-1, 1]
+wide = dot(x ** 16, 600 * (m == n), m) in [-0.9, 0.9]
+y = wide
+for i in range(14):
+    y = y * (1 + n * 0.001 * i) + 0.001 * y * y
+output out[n] = y
+"""
+    program = kestrelc.compile_source(source, max_levels=19, insecure=True, tolerance=1e-2)
+    assert program.plan["verdict"] and program.plan["bootstraps"]
+    wrong = 0
+    for wide in [0, 0.8, *np.arange(18, 600, 18)]:
+        try:
+            run = program.measure({"x": [(wide / 600) ** (1 / 16), 0]}, "sim")
+        except kestrelc.OutOfRangeError:
+            assert wide > 1
+        else:
+            wrong += run.max_abs_error > 1e-2
+    assert bool(wrong) != careful

@@ -48,6 +48,8 @@ def _scaled(graph: TensorGraph, x: Value, factor: float) -> Value:
 
 def _fitted(graph: TensorGraph, node: Value, x: Value, role: Role) -> Value:
     fit, (lo, hi) = role.plan.fit, role.plan.fitted
+    # A denominator's own range is the one that is about to be guarded.
+    largest = math.inf if role.axes else x.info.bound
     if isinstance(fit, Inverse):
         unit, origin = max(lo, hi, key=abs) / fit.hi, 0.0
         y = _scaled(graph, x, 1 / unit)
@@ -70,6 +72,7 @@ def _fitted(graph: TensorGraph, node: Value, x: Value, role: Role) -> Value:
         result.info.notes.add(InnerGains(role.sensitivities[1:]))
         result.info.name = node.info.name or fit.source
     if fence := role.plan.argument.fence:
+        y.info.unguarded = y.info.unguarded or (largest + abs(origin)) / abs(unit)
         reading = {"unit": unit, "origin": origin, "roles": role.axes}
         fence.mapped(unit, origin).guard(graph, y, role.what, **reading)
     return result

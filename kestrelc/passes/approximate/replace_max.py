@@ -196,6 +196,8 @@ class _Speller:
         fit, (lo, hi) = self.plan.inverses[now], self.plan.denominators[now]
         total = apply("sum", e, over=(self.axis,))
         total.info.mass = gain * hi
+        if now == 0 and shift.constant:
+            total.info.unguarded = e.info.bound * self.graph.sizes[self.axis]
         # A row with no live key must still have a denominator in range. Its numerator is zero.
         middle = gain * math.sqrt(lo * hi)
         empty = apply("mul", apply("eq", self.count, 0), middle)

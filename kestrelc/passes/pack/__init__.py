@@ -17,6 +17,7 @@ from kestrelc.passes.pack.lowering import Lowering
 from kestrelc.passes.pack.planner import Anchors
 from kestrelc.passes.pack.shapes import Shape
 from kestrelc.passes.pack.structure import Structure, is_upload
+from kestrelc.passes.pack.unchecked import bound_unchecked
 from kestrelc.passes.pack.verdict import Guarded, verdict
 from kestrelc.targets import TARGETS
 
@@ -63,11 +64,21 @@ def pack(
         if value not in lowering.made:
             lowering.get(value, anchors.preferred(value), junk_ok=True)
         guarded.append(Guarded(sink, *lowering.made[value][0]))
+    first_of_verdict = len(build.graph)
     if options.hides_weights and guarded:
         last = guarded[-1].guard
         sink = replace(last, op="verdict", attrs={"what": "on every guard"})
         total = verdict(build, guarded, options.tolerance * options.caution)
         build.graph.apply("reply", total, sink=sink, placement=(), gain=1.0)
+    assumed = {
+        cipher: (1 + bool(packed.junk or packed.layout.pairs(packed.axes))) * abs(number) * most
+        for value, ((packed, number), *_) in lowering.made.items()
+        if (most := value.info.unguarded) and not is_upload(value)
+        for cipher in packed.tiles.values()
+    }
+    read = {cipher for each in guarded for cipher in each.packed.tiles.values()}
+    if options.guard:
+        bound_unchecked(build.graph, assumed, read, range(first_of_verdict, len(build.graph)))
     for each in () if options.hides_weights else guarded:
         reply(*each)
     return build.graph.pruned()

@@ -77,8 +77,6 @@ def calibrate(
 class _Calibrator:
     def __init__(self, graph: TensorGraph, seen: Observations, widening: Widening) -> None:
         self.graph, self.seen, self.widening = graph, seen, widening
-        # What a value's bound would be without its promise, which masked scores need not keep.
-        self.unpromised: dict[Value, float] = {}
 
     def rule(self, graph: TensorGraph, node: Value, args: list[Value]) -> Value | None:
         if node.op == "promise":
@@ -99,7 +97,8 @@ class _Calibrator:
         if norm := norm_of(new):
             # No part of a sum of squares is more than the whole, which the root's guard bounds.
             most = norm.root.info.notes[Argument].range[1] / norm.least_weight
-            norm.steps[-1].info.mass = most
+            squares = norm.steps[-1].info
+            squares.mass, squares.unguarded = most, squares.unguarded or squares.bound
         for promise in self.promises(node):
             self.promise(graph, new, promise)
         if self.matters(node) and node in self.seen.extremes and not self.promises(node):
@@ -122,7 +121,8 @@ class _Calibrator:
         lo, hi = score.info.range or (-np.inf, np.inf)
         axes = set(score.info.axes)
         terms = (x for x in graph.needed_by([score]) if x.args and axes <= set(x.info.axes))
-        reach = max(hi, 0) - min(lo, 0) + 2 * sum(self.unpromised.get(x, 0) for x in terms)
+        # Masked scores may be skipped, and so need not keep a promise.
+        reach = max(hi, 0) - min(lo, 0) + 2 * sum(x.info.unguarded or 0 for x in terms)
         if reach + VANISHING > node["gap"]:
             raise NotMasksError(node["constants"])
         return score
@@ -155,7 +155,7 @@ class _Calibrator:
             return
         computed = new.info.secret and new.op != "input"
         fence = self.widening.promised(lo, hi) if computed else Fence((lo, hi), (lo, hi))
-        self.unpromised.setdefault(new, new.info.bound)
+        new.info.unguarded = new.info.unguarded or new.info.bound
         new.info.range = overlap(fence.limits, proved)
         advice = f"widen the range promised at {promise.info.place}, or recalibrate without it"
         fence = (fence.beside(proved) or fence) if computed else fence
@@ -170,6 +170,7 @@ class _Calibrator:
         bound = max(map(abs, fence.limits))
         if node.op == "softmax" or new.info.bound <= bound * (1 if is_values else 2):
             return
+        new.info.unguarded = new.info.bound
         new.info.range = overlap(fence.limits, new.info.range)
         what = node.info.name or f"the value at {node.info.place}"
         fence.guard(graph, new, what).info.notes.add(held_out)

@@ -1,6 +1,5 @@
 """Interval arithmetic: what the ranges of an op's operands prove about its result."""
 
-
 import numpy as np
 
 from kestrelc.ir.tensor import ELEMENTWISE, LOGICAL, Array, compute

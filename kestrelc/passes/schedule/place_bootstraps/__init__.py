@@ -28,7 +28,8 @@ def tolerated_sizes(graph: SlotGraph, p: Parameters, error: float) -> dict[Ciphe
     return {node: min(error / max(gain * unit, 1e-300), most) for node, gain in gains.items()}
 
 
-def _shrink(bound: float) -> int:
+def _shrink(node: Cipher, reach: float) -> int:
+    bound = max(node.info.bound, node.info.unchecked / reach)
     return max(0, math.ceil(math.log2(min(max(bound, 1), 2.0**60)) - 0.01))
 
 
@@ -42,7 +43,7 @@ def placement_problem(graph: SlotGraph, p: Parameters, tolerated: dict[Cipher, f
         for node in graph
         if node.op not in ("upload", "reply", "settle")
         and node.info.refreshable
-        and 2 ** _shrink(node.info.bound) <= tolerated[node]
+        and 2 ** _shrink(node, target.bootstrap_reach) <= tolerated[node]
     }
     switches = {
         x: key_switches(x) + (x.op == "product") + 0.1 * len(x.args)
@@ -60,6 +61,7 @@ def placement_problem(graph: SlotGraph, p: Parameters, tolerated: dict[Cipher, f
         target.bootstrap_seconds(p, False),
         running,
         p.bootstrapping.input_level,
+        target.bootstrap_reach,
     )
 
 
@@ -85,22 +87,22 @@ def place_bootstraps(
             args = [refreshed[x] if reads_refreshed(node, x) else image[x] for x in node.args]
             image[node] = new.copy_node(node, args)
         due = [node for node in nodes if node in chosen]
-        for group in _pairs(due, tolerated) if share else [[node] for node in due]:
-            made = _refresh(new, [image[node] for node in group], problem.input_level)
+        for group in _pairs(due, tolerated, problem.reach) if share else [[node] for node in due]:
+            made = _refresh(new, [image[node] for node in group], problem)
             refreshed.update(zip(group, made, strict=True))
     return new.pruned()
 
 
-def _joint_shrink(group: list[Cipher]) -> int:
-    return max(_shrink(max(node.info.bound for node in group)), len(group) - 1)
+def _joint_shrink(group: list[Cipher], reach: float) -> int:
+    return max(*(_shrink(node, reach) for node in group), len(group) - 1)
 
 
-def _pairs(nodes: list[Cipher], tolerated: dict[Cipher, float]) -> list[list[Cipher]]:
+def _pairs(nodes: list[Cipher], tolerated: dict[Cipher, float], reach: float) -> list[list[Cipher]]:
     groups: list[list[Cipher]] = []
     for node in sorted(nodes, key=lambda node: node.info.bound):
         for group in (group for group in reversed(groups) if len(group) == 1):
             pair = [*group, node]
-            if all(x.info.real and 2 ** _joint_shrink(pair) <= tolerated[x] for x in pair):
+            if all(x.info.real and 2 ** _joint_shrink(pair, reach) <= tolerated[x] for x in pair):
                 group.append(node)
                 break
         else:
@@ -108,9 +110,9 @@ def _pairs(nodes: list[Cipher], tolerated: dict[Cipher, float]) -> list[list[Cip
     return groups
 
 
-def _refresh(graph: SlotGraph, group: list[Cipher], level: int) -> list[Cipher]:
+def _refresh(graph: SlotGraph, group: list[Cipher], problem: Problem) -> list[Cipher]:
     graph.stage = f"refresh_{'_and_'.join(dict.fromkeys(x.info.stage for x in group))}"
-    shrink = _joint_shrink(group)
+    shrink, level = _joint_shrink(group, problem.reach), problem.input_level
 
     def like(x: Cipher) -> SlotInfo:
         # Its noise adds to that of the original, whose mark it must therefore not share.

@@ -26,6 +26,8 @@ class Problem:
     level_seconds: dict[Cipher, float]
     # The level at which a bootstrap reads its operand.
     input_level: int = 1
+    # The target's `bootstrap_reach`.
+    reach: float = np.inf
 
     def levels(self, chosen: Collection[Cipher]) -> dict[Cipher, int]:
         return needed_levels(self.graph, self.headroom, chosen, self.refreshed, self.input_level)
