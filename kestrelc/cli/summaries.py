@@ -117,7 +117,8 @@ def _overview(plan: Plan) -> list[Row]:
 
 def _calibration(calibration: Plan) -> list[str]:
     phrases = [_count(calibration["samples"], "sample")]
-    if calibration["held_out"] and (bound := calibration.get("refusal_bound")):
+    # A plan of format 1 or 2 has an estimate that is no bound.
+    if "refused" in calibration and (bound := calibration["estimated_refusal_rate"]):
         phrases.append(
             f"at most {max(bound, 0.001):.1%} refused among inputs drawn as these were"
             " (95% confidence; other kinds may be refused more often)"

@@ -45,12 +45,11 @@ def measure(executable: Executable, session: Session, sample: Mapping[str, Array
         outputs, seconds = session.run(sample)
     exact, plan = evaluate(executable.reference, sample), executable.plan
     # NaN would pass for small in any comparison with the tolerance.
-    errors = {x: np.nan_to_num(np.abs(y - exact[x]).max(), nan=np.inf) for x, y in outputs.items()}
+    gaps = {name: float(np.abs(y - exact[name]).max()) for name, y in outputs.items()}
+    errors = {name: np.inf if np.isnan(gap) else gap for name, gap in gaps.items()}
     tolerances = plan.get("tolerances") or dict.fromkeys(errors, plan["tolerance"])
     used = max(error / tolerances[name] for name, error in errors.items())
-    return Measurement(
-        outputs, session.engine.name, seconds, float(max(errors.values())), float(used)
-    )
+    return Measurement(outputs, session.engine.name, seconds, max(errors.values()), used)
 
 
 def check(

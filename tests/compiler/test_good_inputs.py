@@ -35,8 +35,8 @@ def test_every_calibration_sample_is_accepted(expression, margin):
 def test_the_share_of_refusals_has_an_upper_bound_that_is_never_zero():
     x = np.random.default_rng(0).choice([-1.0, 1.0], (128, 3, 4))
     found = kestrelc.compile_source(ROWS.format("x * x"), {"x": x}).plan["calibration"]
-    assert found["estimated_refusal_rate"] == 0
-    assert found["refusal_bound"] == pytest.approx(1 - 0.05 ** (1 / 128))
+    assert found["refused"] == 0
+    assert found["estimated_refusal_rate"] == pytest.approx(1 - 0.05 ** (1 / 128))
 
 
 @pytest.mark.parametrize(

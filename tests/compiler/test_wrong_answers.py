@@ -91,6 +91,10 @@ def test_a_large_constant_is_no_mask_if_the_scores_can_match_it(engine):
         ("where(keep > 0, x, -1e9)", lambda x, keep, low: np.where(keep > 0, x, -1e9)),
         ("where(s < t, x, -1e4)", lambda x, keep, low: np.where(low, x, -1e4)),
         ("x + where(s < t, 0, -1e9)", lambda x, keep, low: x + np.where(low, 0, -1e9)),
+        (
+            "where(keep >= 0, x + (sin(t + s) + where(s < t, 0, -1e9)), -inf)",
+            lambda x, keep, low: x + np.sin(np.add(*np.ogrid[:4, :4])) + np.where(low, 0, -1e9),
+        ),
         ("x - 1000 * s", lambda x, keep, low: x - 1000 * np.arange(4)),
         (
             "where(keep > 0, x + where(s < t, 0, -1e4), -1e9)",

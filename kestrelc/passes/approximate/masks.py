@@ -88,6 +88,14 @@ class Masks:
         return Logits(score, both(self.graph, live, kept))
 
 
+def _steps(values: Array, apart: float) -> Array:
+    """A table's mask without its bias: each run of nearby values becomes its greatest, or zero."""
+    ordered = np.unique(values)
+    runs = np.split(ordered, 1 + np.flatnonzero(np.diff(ordered) >= apart))
+    levels = np.array([0.0 if np.abs(run).min() < apart else run[-1] for run in runs])
+    return np.asarray(levels[np.searchsorted([run[-1] for run in runs], values)])
+
+
 def _levels(node: Value) -> Array | None:
     """Every value that a penalty can take, in order, if they are few."""
     if node.op == "const":
@@ -158,13 +166,13 @@ class _Splitter:
         axes, values = node.info.axes, node["value"].array
         infinite = values * gain == -np.inf
         live = self.graph.const(Tensor.of(axes, ~infinite)) if infinite.any() else None
-        finite = np.where(infinite, 0, values)
-        if live and not finite.any():
-            return Logits(None, live)
-        rest = self.graph.const(Tensor.of(axes, finite), node["weights"])
+        finite, penalty = np.where(infinite, 0, values), None
         if self._may_mask(node, -abs(gain) * np.ptp(finite)):
-            return Logits(None, live, self.graph.const(Tensor.of(axes, finite)))
-        return Logits(rest, live)
+            steps = _steps(finite, LEAST_GAP / abs(gain) / 2)
+            finite, penalty = finite - steps, self.graph.const(Tensor.of(axes, steps))
+        if (live or penalty) and not finite.any():
+            return Logits(None, live, penalty)
+        return Logits(self.graph.const(Tensor.of(axes, finite), node["weights"]), live, penalty)
 
     def _combined(self, op: str, a: Logits, b: Logits) -> Logits:
         def combined(x: Value | None, y: Value | None) -> Value | None:

@@ -2,7 +2,10 @@
 
 Axes are padded to powers of two, so a layout is a list of which bit of which axis each bit of the
 slot number holds. The axes' other bits number the tiles. Along a slot bit that holds nothing, or an
-axis that the tensor lacks, the tensor repeats.
+axis that the tensor lacks, the tensor repeats. docs/passes.md defines the words used here.
+
+    slot       0    1    2    3    4    5    6    7
+    holds    x00  x01  x10  x11  x00  x01  x10  x11      x[t, d] with the bits (d0, t0, none)
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -172,7 +175,13 @@ class Diagonals:
     Rotation carries into the blocks, which only reorders them.
 
     Lanes hold features in the two products, and different diagonals between them: successive baby
-    steps, or if `skewed`, successive giant steps.
+    steps, or if `skewed`, successive giant steps. With four tokens, two blocks and one lane:
+
+        slot           0    1    2    3  |  4    5    6    7
+        queries       q0   q1   q2   q3  | q0   q1   q2   q3
+        keys          k0   k1   k0   k1  | k2   k3   k2   k3
+        baby step 0   00   11   20   31  | 02   13   22   33      row and key of each score
+        baby step 1   01   10   21   32  | 03   12   23   30      the keys rotated by one
     """
 
     # The grids in which the operands are made, and how their tokens lie in the products.

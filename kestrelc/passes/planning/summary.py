@@ -205,8 +205,8 @@ def _calibration(graph: TensorGraph, samples: int) -> dict[str, Any]:
     return {
         "samples": samples,
         "held_out": samples * tested,
-        "estimated_refusal_rate": float(refused.mean()) if tested else None,
-        "refusal_bound": _upper_bound(int(refused.sum()), samples) if tested else 1.0,
+        "refused": int(refused.sum()),
+        "estimated_refusal_rate": _upper_bound(int(refused.sum()), samples) if tested else None,
     }
 
 
@@ -222,7 +222,10 @@ def _warnings(calibration: dict[str, Any] | None, options: Options) -> list[str]
             f"{calibration['samples']} calibration samples are too few to trust the intervals,"
             f" so good inputs may be refused; give at least {ENOUGH_SAMPLES}"
         )
-    if calibration and (rate := calibration["estimated_refusal_rate"] or 0) > HIGH_REFUSAL_RATE:
+    if (
+        calibration
+        and (rate := calibration["refused"] / calibration["samples"]) > HIGH_REFUSAL_RATE
+    ):
         warnings.append(
             f"about {rate:.0%} of such inputs will be refused; add samples or raise --margin"
         )

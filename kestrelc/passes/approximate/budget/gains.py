@@ -129,7 +129,7 @@ def _bearable(node: Value) -> float | None:
     if node.op == "softmax":
         scores = node.info.notes[Scores]
         lo, hi = scores.range or (0, np.inf)
-        return SCORE_ROOM / 8 if scores.record else OVERREACH * max(hi - lo, 1e-3)
+        return min(SCORE_ROOM / 8 if scores.record else np.inf, OVERREACH * max(hi - lo, 1e-3))
     return play(node) if node.op in FITTED else None
 
 
@@ -147,7 +147,8 @@ def _passed_back(
         norms = [compute("sum", [Tensor(other.info.axes, size**p)], node.attrs) for p in (1, 2)]
         return np.multiply(gain, [norms[0].array.max(), math.sqrt(norms[1].array.max())])
     if node.op == "sum" and arg.op == "mul" and normalised(arg.args[1]) == node["over"]:
-        terms = 1
+        # Errors in x are averaged, but noise that comes after the weights is summed.
+        return np.multiply(gain, [1, math.sqrt(terms)])
     if node.op in ("add", "mul") and arg.info.axes != node.info.axes:
         # Its one error reaches many elements, in which it then lines up.
         gain = gain[[0, 0]]

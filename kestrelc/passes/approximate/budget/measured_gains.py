@@ -35,12 +35,12 @@ def measured_gains(
     found = []
     for number, sample in enumerate(samples):
         progress(f"measuring gains on sample {number + 1} of {len(samples)}")
-        found.append(probe.gains(sample))
-    table = np.array([gains for gains in found if gains is not None])
+        found.append(probe.gains(sample, probe.values(sample)))
+    table = np.array(found)
     typical = np.median(table[..., 1], 0).clip(1e-3 * table[..., 1].max(0) + 1e-300)
 
-    def badness(gains: Array | None) -> float:
-        return -1.0 if gains is None else float(np.mean((gains[:, 1] / typical) ** 2))
+    def badness(gains: Array) -> float:
+        return float(np.mean((gains[:, 1] / typical) ** 2))
 
     ranked = sorted(range(len(samples)), key=lambda index: -badness(found[index]))
     rng, largest = np.random.default_rng(0), table.max(0)
@@ -49,7 +49,8 @@ def measured_gains(
         best, worst = samples[start], badness(found[start])
         for _ in range(CLIMBS):
             trial = probe.moved(best, samples[rng.choice(ranked)], rng)
-            if (gains := probe.gains(trial)) is not None:
+            if probe.accepts(values := probe.values(trial)):
+                gains = probe.gains(trial, values)
                 largest = np.maximum(largest, gains)
                 best, worst = (trial, badness(gains)) if badness(gains) > worst else (best, worst)
     return {site: Gain(*MARGIN * gains) for site, gains in zip(probe.sites, largest, strict=True)}
@@ -78,14 +79,15 @@ class _Probe:
         # A function that is flat at every sample may be steep between them.
         self.least_slope = {x: surveyed(x).steepest / MARGIN for x in graph.find("function")}
 
-    def gains(self, sample: Sample) -> Array | None:
-        """[site, (aligned, independent)], or None for an input that would be refused."""
-        values = {node: value for node, _, value in trace(self.graph, sample)}
-        if not all(
-            lo <= values[x].array.min() and values[x].array.max() <= hi
-            for x, (lo, hi) in self.limits
-        ):
-            return None
+    def values(self, sample: Sample) -> dict[Value, Tensor]:
+        return {node: value for node, _, value in trace(self.graph, sample)}
+
+    def accepts(self, values: Mapping[Value, Tensor]) -> bool:
+        arrays = ((values[node].array, *ends) for node, ends in self.limits)
+        return all(lo <= x.min() and x.max() <= hi for x, lo, hi in arrays)
+
+    def gains(self, sample: Sample, values: Mapping[Value, Tensor]) -> Array:
+        """[site, (aligned, independent)]"""
         rng = np.random.default_rng(0)
         nudges = {
             x: 1e-7 * rng.normal(size=values[x].array.shape) * values[x].array for x in self.sites
@@ -104,8 +106,7 @@ class _Probe:
         for node, gradient in gradients(self.graph, values, seeds, self._slopes):
             if node in sizes:
                 sizes[node] = _sizes(node, gradient, values[node])
-        table = np.array([*sizes.values()])
-        return table if np.isfinite(table).all() else None
+        return np.nan_to_num([*sizes.values()], nan=1e100).clip(None, 1e100)
 
     def _slopes(self, node: Value, slope: Array) -> Array:
         return np.asarray(np.copysign(np.abs(slope).clip(self.least_slope.get(node, 0)), slope))
