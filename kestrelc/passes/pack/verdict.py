@@ -68,11 +68,13 @@ def verdict(build: Builder, guarded: Sequence[Guarded], tolerance: float) -> Cip
     """It is in slot 0. `tolerance` is what the sensitivities of noise are counted in."""
     build.graph.stage = "verdict"
     tiles = [tile for each in guarded for tile in _tiles(build, each, len(guarded))]
-    terms = [_doubled(build, group, tolerance) for group in _shared(tiles)]
+    groups = _shared(tiles)
+    terms = [_doubled(build, group, tolerance) for group in groups]
     steps = [build.product((term, term) for term in terms)]
     steps.append(build.settled(steps[-1]))
-    for bit in range(build.slots.bit_length() - 1):
-        steps.append(build.fold(steps[-1], 1 << bit))
+    used = np.flatnonzero(np.any([x.mask for group in groups for x in group], 0))
+    for bit in (1 << k for k in range(build.slots.bit_length()) if (used >> k & 1).any()):
+        steps.append(build.fold(steps[-1], bit))
     steps.append(build.picked(steps[-1], build.slots - 1, 0))
     # A bootstrap would hide how large the sum is.
     for step in steps:
