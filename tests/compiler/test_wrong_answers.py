@@ -181,6 +181,14 @@ def test_a_norm_is_right_from_rows_of_zeros_to_full_ones(eps):
     assert np.abs(program.run({"x": x[0] / 3})["out"] - exact).max() <= 1e-3
 
 
+def test_padding_that_a_norm_magnifies_does_not_overflow_the_reply():
+    """Where the axis is padded, x - mean is -mean, which is large beside a small variance."""
+    source = "axis d = 6\ninput x[d]\noutput out[d] = layernorm(x, d, eps=1e-3)"
+    x = 30 + np.random.default_rng(0).normal(0, 0.1, (32, 6))
+    exact = (x[0] - x[0].mean()) / np.sqrt(x[0].var() + 1e-3)
+    assert np.abs(compiled(source, {"x": x}).run({"x": x[0]})["out"] - exact).max() <= 1e-3
+
+
 def test_each_output_meets_its_own_tolerance():
     source = """axis i = 64
 input x[i] in [-4, 4]

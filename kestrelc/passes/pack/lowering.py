@@ -154,6 +154,8 @@ class Lowering:
             junk = packed.junk and not packed.sparse
             bound = 2 * (node.info.mass or math.inf) if junk else node.info.bound
             bound = min(bound, 2 * (node.info.mass or math.inf))
+            # No guard sees padding. In scores it holds what masked ones do, which is guarded.
+            bound = math.inf if packed.dirty and isinstance(packed.layout, Grid) else bound
             sensitivity = node.info.sensitivity and node.info.sensitivity / size
             for cipher in packed.tiles.values():
                 know(cipher, bound * size * math.sqrt(1 + paired), node, sensitivity)
