@@ -5,7 +5,7 @@ Outside its interval a fit grows like a Chebyshev polynomial, and nothing in its
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
@@ -27,7 +27,7 @@ class Fit:
     exponent: float = 1.0
     squarings: int = 0
     # Of p, in the Chebyshev basis of [lo, hi], lowest degree first.
-    chebyshev: tuple[float, ...] = ()
+    chebyshev: tuple[float, ...] = field(default=(), hash=False)
     # Relative for exp in a softmax and for negative powers, and absolute otherwise.
     error: float = 0.0
     # Evaluate the function itself, to measure what the other approximations do.

@@ -31,36 +31,45 @@ class Graph(Generic[Info]):
     """
 
     def __init__(self) -> None:
-        self._dag: nx.DiGraph[int] = nx.DiGraph()
+        self._edges: nx.DiGraph[int] = nx.DiGraph()
+        self._nodes: list[Node[Info]] = []
         self._interned: dict[Hashable, Node[Info]] = {}
 
     def intern(
         self, op: str, args: Sequence[Node[Info]], attrs: Mapping[str, Hashable], info: Info
     ) -> Node[Info]:
         """The node for this computation: the existing one if there is one."""
-        key = (op, tuple(arg.id for arg in args), tuple(sorted(attrs.items())))
-        if key not in self._interned:
-            node = self._interned[key] = Node(len(self._interned), op, tuple(args), attrs, info)
-            self._dag.add_node(node.id, node=node)
-            self._dag.add_edges_from((arg.id, node.id) for arg in args)
-        return self._interned[key]
+        key = (op, *args, *sorted(attrs.items()))
+        node = self._interned.get(key)
+        if node is None:
+            node = self._interned[key] = Node(len(self._nodes), op, tuple(args), attrs, info)
+            self._nodes.append(node)
+        return node
+
+    @property
+    def _dag(self) -> "nx.DiGraph[int]":
+        """Brought up to date when it is read. The search makes many graphs that never are."""
+        if fresh := self._nodes[len(self._edges) :]:
+            self._edges.add_nodes_from(node.id for node in fresh)
+            self._edges.add_edges_from((arg.id, node.id) for node in fresh for arg in node.args)
+        return self._edges
 
     def __iter__(self) -> Iterator[Node[Info]]:
-        return iter(list(self._interned.values()))
+        return iter(self._nodes.copy())
 
     def __len__(self) -> int:
-        return len(self._interned)
+        return len(self._nodes)
 
     def find(self, *ops: str) -> list[Node[Info]]:
         return [node for node in self if node.op in ops]
 
     def users(self, node: Node[Info]) -> list[Node[Info]]:
-        return [self._dag.nodes[user]["node"] for user in self._dag.successors(node.id)]
+        return [self._nodes[user] for user in self._dag.successors(node.id)]
 
     def needed_by(self, roots: Sequence[Node[Info]]) -> list[Node[Info]]:
         """`roots` and their ancestors, in order."""
         needed = set(roots)
-        for node in reversed(self._interned.values()):
+        for node in reversed(self._nodes):
             if node in needed:
                 needed.update(node.args)
         return [node for node in self if node in needed]

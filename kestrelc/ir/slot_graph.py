@@ -138,11 +138,11 @@ class SlotGraph(Graph[SlotInfo]):
         return self.intern(op, args, attrs, info)
 
     def copy_node(self, node: Cipher, args: Sequence[Cipher], **attrs: Any) -> Cipher:
-        return self.intern(node.op, args, {**node.attrs, **attrs}, replace(node.info))
+        return self.intern(node.op, args, {**node.attrs, **attrs}, SlotInfo(**vars(node.info)))
 
     def derive(self, op: str, x: Cipher, attrs: dict[str, Any], **state: Any) -> Cipher:
         """The same numbers as x, in another state."""
-        return self.intern(op, [x], attrs, replace(x.info, **state))
+        return self.intern(op, [x], attrs, SlotInfo(**vars(x.info) | state))
 
     def pruned(self) -> "SlotGraph":
         graph = self.blank()

@@ -224,20 +224,19 @@ class Search:
                         without_bootstraps, packed, ring, eager, variant.budget, self.options
                     )
                     found += self._attempt(variant, thrifty, plan)
-                hopeless = not found and len(packed) > 500 and self._hopeless(before)
-                if (found and not thorough) or hopeless:
+                if found and not thorough:
                     break
+                if not found and len(packed) > 500:
+                    # Other layouts may need less memory. Only the thriftiest are worth trying.
+                    limit, hopeful = (
+                        self.failures[-1].limit,
+                        thrifty and variant is self.variants[0],
+                    )
+                    if limit in ("ring", "noise") or (limit == "memory" and not hopeful):
+                        break
             if not any(failure.limit == "memory" for failure in self.failures[before:]):
                 break
         return found
-
-    def _hopeless(self, since: int) -> bool:
-        """Whether the failures so far leave no hope for the packings that were ranked lower."""
-        *earlier, last = self.failures[since:]
-        if last.limit == "memory":
-            least = min((x.needed for x in earlier if x.limit == "memory"), default=math.inf)
-            return last.needed >= least > 1.2 * self.options.max_memory
-        return last.limit in ("ring", "noise")
 
     def _with_late_bootstraps(self) -> Iterator[Candidate]:
         for variant in self.variants:

@@ -5,6 +5,7 @@ ring 2^14, 7 levels   ->   28-bit primes under a 34-bit one, 2 digits, log QP 35
 
 import math
 from dataclasses import dataclass, replace
+from functools import cache
 
 from kestrelc.ir.security import is_secure
 from kestrelc.ir.slot_graph import SlotGraph
@@ -33,7 +34,8 @@ def choose_parameters(
     scheduled: SlotGraph, outline: Parameters, headroom: int, budget: float, options: Options
 ) -> Choice:
     """Fills in `outline`, whose `scale_bits` is the least to consider."""
-    gains, usage = noise_gains(scheduled), Usage.of(scheduled, outline.ring_dim)
+    # Most candidates fail on noise, before their usage is needed.
+    gains, usage = noise_gains(scheduled), cache(lambda: Usage.of(scheduled, outline.ring_dim))
     target, choices, failures = target_of(outline), [], [NoParametersError("noise")]
     scales = list(target.scale_choices(outline, headroom))
     # More special primes mean more noise, so the bits needed only grow.
@@ -52,10 +54,10 @@ def choose_parameters(
             continue
         if p.security_bits and not is_secure(p):
             failures.append(NoParametersError("ring"))
-        elif usage.working_bytes(p) > options.max_memory:
-            failures.append(NoParametersError("memory", usage.working_bytes(p)))
+        elif usage().working_bytes(p) > options.max_memory:
+            failures.append(NoParametersError("memory", usage().working_bytes(p)))
         else:
-            choices.append(Choice(p, sum(usage.stage_seconds(p, options.max_memory).values())))
+            choices.append(Choice(p, sum(usage().stage_seconds(p, options.max_memory).values())))
     if not choices:
         order = ["memory", "ring", "noise"]
         raise min(failures, key=lambda failure: (order.index(failure.limit), failure.needed))

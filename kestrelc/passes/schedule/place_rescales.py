@@ -10,6 +10,8 @@ Sums are relinearised and rescaled once. Rotations come before the rescale, wher
 vanishes, unless `eager` trades that for one prime fewer in each.
 """
 
+from functools import cache
+
 from kestrelc.ir.slot_graph import MULTIPLICATIONS, Cipher, SlotGraph
 from kestrelc.passes.schedule.levels import needed_levels, wants
 
@@ -43,6 +45,10 @@ def place_rescales(
             else x
         )
 
+    @cache
+    def rescaled_level(x: Cipher) -> int:
+        return max(wants(y, need) for y in users[x] if reads[y] == 1)
+
     def operand(arg: Cipher, reader: Cipher) -> Cipher:
         x, level = image[arg], wants(reader, need) + reads[reader] - 1
         if x.info.size == 3:
@@ -52,7 +58,7 @@ def place_rescales(
             if strict and max(strict) > wants(reader, need):
                 x = new.derive("relinearize", lowered(x, max(strict)), {}, size=2, stage=new.stage)
         if x.info.degree > reads[reader]:
-            top = max(wants(y, need) for y in users[arg] if reads[y] == 1)
+            top = rescaled_level(arg)
             x = new.derive("rescale", lowered(x, top + 1), {}, level=top, degree=1, stage=new.stage)
         return lowered(x, level)
 
