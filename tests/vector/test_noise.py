@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.workbench import VECTOR, Workbench, outline
 from kestrelc.ir.chain import RELINEARIZE, SwitchingKey, galois_element
-from kestrelc.passes.schedule.noise_budget import LONG_TAIL, SHORT_TAIL
+from kestrelc.passes.schedule.noise_budget import LONG_TAIL, SHORT_TAIL, UNMIXED_TAIL
 from kestrelc.runtime.vector.arithmetic import Combination
 from kestrelc.runtime.vector.plaintexts import Plain
 
@@ -37,7 +37,10 @@ def values(request, bench):
 def assert_modelled(error, deviation, tail, least=0.7):
     """The model is neither exceeded nor much too large, and no slot stands out."""
     assert least < error.view(float).std() / deviation < 1.15
-    assert np.abs(error.view(float)).max() < 1.25 * tail * deviation
+    # A long tail is Laplace's, so among all the slots of this file one or two do pass it.
+    sizes = np.sort(np.abs(error.view(float))) / deviation
+    assert sizes[-3 if tail == LONG_TAIL else -1] < 1.25 * tail
+    assert sizes[-1] < UNMIXED_TAIL
 
 
 def test_encryption(bench, values):

@@ -21,12 +21,17 @@ FLOAT_ERROR = 2.0**-49
 FAINTEST = 1e-6
 # How many standard deviations to allow. A rounding error is multiplied by the secret key, which
 # gives it long tails; a key switch's spike is one Gaussian for the life of a key.
-LONG_TAIL, SHORT_TAIL, SPIKE_TAIL = 8.0, 5.0, 3.5
+LONG_TAIL, UNMIXED_TAIL, SHORT_TAIL, SPIKE_TAIL = 8.0, 16.0, 5.0, 3.5
 
 
 def noise_gains(graph: SlotGraph) -> Array:
     """For each source of noise, the variance in the outputs per unit of its variance."""
-    return sum(noise_effects(graph).values(), np.zeros(SOURCES))
+    gains: Array = sum(noise_effects(graph).values(), np.zeros(SOURCES))
+    # All rounding in one slot is multiplied by the same slot of the key. Unless rotations mix the
+    # slots, its tail stays Laplace's, and one slot in 80,000 would pass LONG_TAIL.
+    if all(x.info.stage == "verdict" for x in graph.find("rotate", "sum_rotations")):
+        gains[RESCALE] *= (UNMIXED_TAIL / LONG_TAIL) ** 2
+    return gains
 
 
 def noise_effects(graph: SlotGraph) -> dict[Hashable, Array]:
